@@ -15,7 +15,11 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin") / "python"
 COMMANDS = {  # what to install, what to run, and where
     "demo": (".", ["-m", "unpooled", "demo"], None),
-    "test": (".[dev]", ["-m", "pytest"], ROOT),
+    "test": (
+        ".[dev]",
+        ["-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"],
+        ROOT,
+    ),
 }
 
 
