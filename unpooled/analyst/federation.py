@@ -192,7 +192,7 @@ class Federation:
     def submit(self, spec: TreeSpec | LinearSpec, data: Vertical | Horizontal) -> JobHandle:
         """Start a fit, and return at once. It runs on whether or not this process does."""
         task = task_for(spec, data)
-        return submit(self._analyst, self._open(), task, data.silos)
+        return self._submit(task, data.silos)
 
     def fetch(self, job: JobHandle | str) -> Model:
         """Wait for a submitted fit, and give its model. An interrupt leaves it running."""
@@ -212,7 +212,7 @@ class Federation:
 
         Each silo also trains `alone` on its own rows. Metrics are pooled, unless `by_silo`.
         """
-        silos = tuple(pinned_silos(self._analyst))
+        silos = tuple(self._pinned())
         task = evaluating.plan(self.folder, silos, model, data, alone, by_silo)
         return self._run(task, task.data.silos, Evaluation)
 
@@ -242,7 +242,7 @@ class Federation:
             raise SpecError("A transfer takes a LinearModel or a Scorecard.")
         check_names("silo", [to])
         task = FitVerticalLinear(spec=spec, data=data, columns_of=to)
-        job = attend(submit(self._analyst, self._open(), task, data.silos))
+        job = attend(self._submit(task, data.silos))
         fitted = cast(VerticalLinear, model_of(job, self.folder))
         return self.release(fitted, to), fitted
 
@@ -289,7 +289,7 @@ class Federation:
                 "A vertical model scores a dataset that its silos hold: give its name, "
                 'such as "new", and not a file or a table.'
             ) from None
-        if absent := sorted(set(model.silos) - set(pinned_silos(self._analyst))):
+        if absent := sorted(set(model.silos) - set(self._pinned())):
             raise SpecError(
                 f"The model was trained with {' and '.join(absent)}, which this federation lacks. "
                 "Use the federation that trained it."
@@ -315,7 +315,14 @@ class Federation:
         return self._connection
 
     def _run(self, task: AnyTask, silos: Sequence[str] | None, kind: type[M]) -> M:
-        return attend(submit(self._analyst, self._open(), task, silos)).record(kind)
+        return attend(self._submit(task, silos)).record(kind)
+
+    def _submit(self, task: AnyTask, silos: Sequence[str] | None) -> JobHandle:
+        """With `_pinned`, all that a Simulation does otherwise."""
+        return submit(self._analyst, self._open(), task, silos)
+
+    def _pinned(self) -> list[str]:
+        return pinned_silos(self._analyst)
 
 
 def _expect(value: object, kind: type) -> None:

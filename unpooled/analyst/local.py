@@ -43,7 +43,18 @@ def provisioned(
     silos: Silos, home: str | os.PathLike[str] | None, policy: Mapping[str, Any]
 ) -> Iterator[Path]:
     """A folder for each party. Identities, logs and model pieces of an earlier run are kept."""
-    names = list(silos)
+    check_silos(names := list(silos))
+    with ExitStack() as cleanup:
+        if home is None:
+            home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="unpooled-"))
+        root = Path(home).expanduser().resolve()
+        _claim(root, [*names, ANALYST, COORDINATOR], cleanup)
+        datasets = {name: dataset_files(root / name, silos[name], cleanup) for name in names}
+        _configure(root, datasets, policy)
+        yield root
+
+
+def check_silos(names: list[str]) -> None:
     check_names("silo", names)
     distinct = {name.lower() for name in names} - {ANALYST, COORDINATOR}
     if not 0 < len(distinct) == len(names) <= MAX_SILOS:
@@ -51,14 +62,6 @@ def provisioned(
             f"Give 1 to {MAX_SILOS} silos, with names that differ in more than letter case "
             f"and are neither {ANALYST!r} nor {COORDINATOR!r}."
         )
-    with ExitStack() as cleanup:
-        if home is None:
-            home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="unpooled-"))
-        root = Path(home).expanduser().resolve()
-        _claim(root, [*names, ANALYST, COORDINATOR], cleanup)
-        datasets = {name: _datasets(root / name, silos[name], cleanup) for name in names}
-        _configure(root, datasets, policy)
-        yield root
 
 
 def _claim(home: Path, parties: list[str], cleanup: ExitStack) -> None:
@@ -76,7 +79,7 @@ def _claim(home: Path, parties: list[str], cleanup: ExitStack) -> None:
         raise SpecError(f"{home} cannot be written: {error.strerror}. Name another.") from None
 
 
-def _datasets(
+def dataset_files(
     folder: Path, sources: "Source | Mapping[str, Source]", cleanup: ExitStack
 ) -> dict[str, Path]:
     named = sources if isinstance(sources, Mapping) else {"train": sources}
