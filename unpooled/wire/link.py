@@ -48,6 +48,7 @@ class Links:
         observe: Callable[[Crossing], None],
     ) -> None:
         self.me, self.transport, self.observe = me, transport, observe
+        self.parties = frozenset({me, *secrets})  # in this attempt
         self._secrets = secrets
         self._open: dict[tuple[str, str], Link] = {}
         self._lock = threading.Lock()
