@@ -30,7 +30,7 @@ def tags(site: Site, words: list[str]) -> Floats:
     """Floats from 1 to 2, with 52 random bits. Every silo must call this in the same step."""
     job, encoded = site.job, [word.encode() for word in words]
     if site.data.aggregation == "masks":
-        key = _shared_key(site, job.silos)
+        key = _shared_key(site, tuple(silo for silo in job.silos if silo in job.links.parties))
         return _as_floats(hashlib.blake2b(word, key=key).digest() for word in encoded)
     lead, *holders = job.silos
     points = [sodium.crypto_core_ed25519_from_uniform(_hash(word)) for word in encoded]

@@ -14,6 +14,7 @@ DISCLOSURES: dict[Disclosure, str] = {
     "reasons": "for each scored row, its columns in which the row lost most points, and how many",
     "release": "its piece of a model, with names, thresholds and levels",
     "new_roster": "sums with other silos than before, whose difference can be one silo's part",
+    "dropouts": "sums over whoever is in each round, whose differences can be near its own update",
     "site_terms": "its own sums, where a term for each silo or a column sets it apart",
     "silo_metrics": "a model's quality on its own rows, and how many they are",
     "outside_models": "the quality of a model from elsewhere, which could single out a row",

@@ -15,6 +15,7 @@ Disclosure = Literal[  # learned.py says what each gives away
     "reasons",
     "release",
     "new_roster",
+    "dropouts",
     "site_terms",
     "silo_metrics",
     "outside_models",

@@ -35,7 +35,12 @@ class Task(Record):
     @property
     def disclosures(self) -> set[Disclosure]:
         """What every silo's policy must allow."""
-        return set()
+        return set() if self.deadline is None else {"dropouts"}
+
+    @property
+    def deadline(self) -> float | None:
+        """Seconds after which a round goes on without late silos. None always waits for all."""
+        return None
 
 
 class ListDatasets(Task):
@@ -249,6 +254,11 @@ class HorizontalTask(Task):
     def seed(self) -> int:
         """Picks the held-out rows."""
         return 0
+
+    @property
+    def quorum(self) -> float:
+        """The least share of a round's silos over which its sum is opened."""
+        return 0.0
 
 
 class Describe(HorizontalTask):

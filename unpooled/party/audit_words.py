@@ -42,6 +42,7 @@ _SENTENCES = {
     "read": ["Read its dataset {dataset}, whose SHA-256 digest is {sha256}."],
     "sending": ["Began sending {kind} to {to}."],
     "received": ["Received the result from {sender}: {kind}, {bytes} bytes."],
+    "left_out": ["Noted that the job went on without {silos}."],
     "finished": ["Finished its part."],
     "failed": ["Failed: {reason}"],
     "interrupted": ["Was interrupted: {reason}", "Was interrupted: {note}", "Was interrupted."],
