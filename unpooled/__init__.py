@@ -4,6 +4,7 @@ from unpooled.analyst.federation import Federation
 from unpooled.analyst.models import VerticalModel, load
 from unpooled.analyst.vertical_models import VerticalLinear
 from unpooled.errors import Error
+from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear
@@ -20,6 +21,7 @@ from unpooled.specs import (
 
 __all__ = [
     "BoostedTrees",
+    "Clusters",
     "DecisionTree",
     "Description",
     "Error",

@@ -17,6 +17,7 @@ DISCLOSURES: dict[Disclosure, str] = {
     "dropouts": "sums over whoever is in each round, whose differences can be near its own update",
     "site_terms": "its own sums, where a term for each silo or a column sets it apart",
     "silo_metrics": "a model's quality on its own rows, and how many they are",
+    "centroids": "the columns' means in each cluster of its own rows, and how many those are",
     "outside_models": "the quality of a model from elsewhere, which could single out a row",
 }
 
@@ -115,7 +116,19 @@ WORDS = {
         f"test a model on {_ON}",
         "sums of errors, and of predictions and outcomes by range of prediction",
         "the ranges in which predictions are counted",
-        "The metrics.",
+        "The metrics and, where enough silos hide each other, the mean and spread of their own.",
+    ),
+    "personalise": Words(
+        "continue the trees of job {model} on each silo's own rows, for itself alone",
+        "this job takes none",
+        "nothing of the other silos' trees",
+        "Nothing.",
+    ),
+    "cluster": Words(
+        f"cluster the {{spec[of]}} of {_ON}",
+        "counts, means and spreads",
+        "the columns' means and spreads",
+        "Each cluster's centre and count of rows, and any groups of silos.",
     ),
     "run_plug_in": Words(
         f"run the plug-in {{name}} on {_ON}",

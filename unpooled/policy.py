@@ -18,6 +18,7 @@ Disclosure = Literal[  # learned.py says what each gives away
     "dropouts",
     "site_terms",
     "silo_metrics",
+    "centroids",
     "outside_models",
 ]
 

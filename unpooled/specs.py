@@ -291,6 +291,15 @@ class Statistics(Spec):
     cross: tuple[tuple[str, str], ...] = Field(default=(), max_length=100)  # pairs of columns
 
 
+class Clustering(Spec):
+    """What `cluster` groups, and into how many."""
+
+    clusters: int = Field(ge=2, le=100)
+    of: Literal["rows", "silos"] = "rows"
+    local: int | None = Field(default=None, ge=1, le=100)  # of rows at each silo; or `clusters`
+    seed: int = _also("seed", "random_state", default=0, ge=0, lt=2**32)
+
+
 class Bins(Spec):
     max_bin: int = Field(default=10, ge=2, le=100)  # for a column of numbers
 

@@ -10,6 +10,7 @@ from unpooled.policy import Disclosure
 from unpooled.specs import (
     Bins,
     BoostedTrees,
+    Clustering,
     Horizontal,
     LinearModel,
     LinearSpec,
@@ -24,6 +25,7 @@ from unpooled.wire.states import JOB_ID
 from unpooled.worth import Worth
 
 JobId = Annotated[str, Field(pattern=JOB_ID)]
+Alone = Literal["xgboost", "lightgbm", "linear"]
 
 
 class Task(Record):
@@ -294,7 +296,7 @@ class FitTrees(HorizontalTask):
 class Baseline(Record):
     """What each silo trains alone, to compare with."""
 
-    library: Literal["xgboost", "lightgbm"]
+    library: Alone
     spec: BoostedTrees
     data: Horizontal
 
@@ -318,6 +320,31 @@ class Evaluate(HorizontalTask):
     def disclosures(self) -> set[Disclosure]:
         outside: set[Disclosure] = set() if self.outside is None else {"outside_models"}
         return outside | {"silo_metrics"} if self.by_silo else outside
+
+
+class Personalise(HorizontalTask):
+    kind: Literal["personalise"] = "personalise"
+    algorithm = "horizontal.personal:ALGORITHM"
+    model: JobId
+    spec: BoostedTrees  # of the rounds that a silo may add
+
+    @property
+    def seed(self) -> int:
+        return self.spec.seed
+
+
+class Cluster(HorizontalTask):
+    kind: Literal["cluster"] = "cluster"
+    algorithm = "horizontal.clustering:ALGORITHM"
+    spec: Clustering
+
+    @property
+    def seed(self) -> int:
+        return self.spec.seed
+
+    @property
+    def disclosures(self) -> set[Disclosure]:
+        return {"centroids"}
 
 
 class RunPlugIn(HorizontalTask):
@@ -348,6 +375,8 @@ AnyTask = Annotated[
     | FitLinear
     | FitTrees
     | Evaluate
+    | Personalise
+    | Cluster
     | RunPlugIn,
     Field(discriminator="kind"),
 ]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 from pydantic import ValidationError
 
@@ -19,6 +19,7 @@ from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.job import Datasets
+from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear, Linear
@@ -33,6 +34,7 @@ from unpooled.screening import Correlations, Evidence
 from unpooled.specs import (
     Bins,
     BoostedTrees,
+    Clustering,
     Horizontal,
     LinearModel,
     LinearSpec,
@@ -45,7 +47,9 @@ from unpooled.specs import (
 )
 from unpooled.tasks import (
     Align,
+    Alone,
     AnyTask,
+    Cluster,
     Correlate,
     Describe,
     FitVerticalLinear,
@@ -165,6 +169,16 @@ class Federation:
         task = Describe(spec=Statistics(**settings), data=data)
         return self._run(task, data.silos, Description)
 
+    def cluster(self, data: Horizontal, clusters: int, **settings: Any) -> Clusters:
+        """Cluster the rows, or with `of="silos"` the silos. Also takes `local` and `seed`."""
+        _expect(data, Horizontal)
+        task = Cluster(spec=Clustering(clusters=clusters, **settings), data=data)
+        return self._run(task, data.silos, Clusters)
+
+    def personalise(self, model: HorizontalTrees, max_rounds: int = 100) -> None:
+        """Each silo continues boosting on its own rows, and keeps the result. See `evaluate`."""
+        self._run(evaluating.personalising(self.folder, model, max_rounds), model.silos, Record)
+
     def run(self, plug_in: str, data: Horizontal, /, **arguments: Any) -> Any:
         """Run an algorithm that is installed at every party, and that every policy allows."""
         _expect(data, Horizontal)
@@ -205,7 +219,7 @@ class Federation:
         model: Trees | Linear,
         data: Horizontal | str | None = None,
         *,
-        alone: Literal["xgboost", "lightgbm"] | None = "xgboost",
+        alone: Alone | None = "xgboost",
         by_silo: bool = False,
     ) -> Evaluation:
         """Test a horizontal model on a dataset or a holdout, by default that of its own fit.

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.learned import RELAY, SEALED_REPORT
+from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear
@@ -61,6 +62,7 @@ AnySaved = (
     | TreeModel
     | Description
     | Evaluation
+    | Clusters
 )
 
 
