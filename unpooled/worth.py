@@ -8,6 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import SpecError
+from unpooled.party.receipt import Receipted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,11 +39,11 @@ class Population(Record):
         return np.asarray((now - then) * np.log(now / then))
 
 
-class Worth(Record):
+class Worth(Receipted):
     """Empty where there is no holdout. For several classes, a score is the largest probability."""
 
     metrics: dict[str, float] = {}  # on the holdout
-    metrics_alone: dict[str, float] = {}  # the same, from the label holder's own columns
+    metrics_alone: dict[str, float] = {}  # the same, from the label holder's columns, if any
     bands: list[Band] = []  # from the lowest scores to the highest
     bands_alone: list[Band] = []
     population: Population | None = None
@@ -55,7 +56,8 @@ class Worth(Record):
 
         self._need_holdout()
         table = pd.DataFrame({"alone": self.metrics_alone, "together": self.metrics})
-        return table.assign(change=table.together - table.alone).rename_axis("metric")
+        table["change"] = table.together - table.alone
+        return table.dropna(axis=1, how="all").rename_axis("metric")
 
     def calibration(self, *, alone: bool = False) -> pd.DataFrame:
         """By tenth of the held-out scores, lowest first: rows, predicted, observed and lift."""

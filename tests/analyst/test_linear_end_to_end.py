@@ -59,8 +59,8 @@ def test_fit_score_release_and_transfer(tmp_path, monkeypatch):
         == unpooled.load("card.json").points(common).points.tolist()
     )
     assert "bureau: debt" in set(found.reason_1)
-    assert "base points" in command("coefficients card.json")
-    assert "job[nurse]" in command(f"coefficients run/bureau/models/{model.id}.json")
+    assert "base points" in command("show card.json")
+    assert "job[nurse]" in command(f"show run/bureau/models/{model.id}.json")
 
     (kept,) = (tmp_path / "run" / "bureau" / "models").glob("*.released.json")
     assert sorted(unpooled.load(kept).names) == sorted(TWO["bureau"])

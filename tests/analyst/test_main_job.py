@@ -215,7 +215,7 @@ def test_a_fit_is_submitted_by_one_process_and_fetched_by_others(federation, tmp
 def test_a_mistake_in_a_job_file_is_one_line(tmp_path):
     (tmp_path / "job.toml").write_text('connect = "x"\n[vertical]\nid = "a"\nlable = "b"\n')
     result = unpooled("fit", "job.toml", cwd=tmp_path)
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert result.stderr.count("\n") == 1
     assert "Did you mean 'label'" in result.stderr
 

@@ -50,7 +50,7 @@ def test_fit_then_score_chosen_ids_after_a_restart(tmp_path, monkeypatch):
     assert list(chosen.index) == [(id_, "7") for id_, _ in asked]
     np.testing.assert_array_equal(chosen, [whole.iloc[9], np.nan, np.nan])
     np.testing.assert_allclose(pd.read_csv("scores.csv").score, [whole.iloc[5], np.nan])
-    assert "Share of the importance" in run("worth job.model.json")
+    assert "share of importance" in run("show job.model.json")
     logs = list(tmp_path.glob("run/*/audit.jsonl"))
     assert len(logs) == 4
     assert not any("secret-" in log.read_text().lower() for log in logs)

@@ -10,9 +10,13 @@ from unpooled.analyst import display
 from unpooled.errors import AuditError
 from unpooled.party import audit_export, program
 from unpooled.party import verify as verification
-from unpooled.party.audit_chain import VerifiedLog, printable
+from unpooled.party.audit_chain import VerifiedLog
 
-audit = program.program("Verify and export audit logs.")
+audit = program.program(
+    "Verify and export audit logs.",
+    "unpooled audit verify job.run",
+    "unpooled audit export bank --out statement.html",
+)
 
 Paths = Annotated[
     list[Path], typer.Argument(help="Logs, parties' folders, or a folder that holds those.")
@@ -46,7 +50,7 @@ def export(
 ) -> None:
     """Verify the logs, then write them out for a spreadsheet or for a person to read."""
     _show(audit_export.export(paths, out, job))
-    display.console.print(f"Saved {out}.", soft_wrap=True)
+    display.say(f"Saved {out}.")
 
 
 def _summary(log: VerifiedLog) -> dict[str, object]:
@@ -67,14 +71,14 @@ def _show(logs: list[VerifiedLog]) -> None:
         ["Party", "Entries", "Head file", "Countersigned", "Key begins"],
         [
             [
-                printable(log.party),
+                log.party,
                 *(str(n or "-") for n in (len(log.digests), log.head_file, log.countersigned)),
-                printable(log.key[:16]),
+                log.key[:16],
             ]
             for log in logs
         ],
     )
-    display.console.print("Verified: no fault was found.")
+    display.say("Verified: no fault was found.")
     for log in logs:
         for caveat in log.caveats:
-            display.console.print(printable(f"{log.party}: {caveat}"), soft_wrap=True)
+            display.say(f"{log.party}: {caveat}")

@@ -1,182 +1,278 @@
-"""The `unpooled` program."""
+"""The `unpooled` program: its commands that train, measure and report."""
 
 import json
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from unpooled.analyst import display, fitting, scoring_cli, vertical_cli
-from unpooled.analyst.audit_cli import audit
+from unpooled.analyst import audit_cli, display, drafting, jobs_cli, scoring_cli
 from unpooled.analyst.demo import run_demo
 from unpooled.analyst.federation import Federation
-from unpooled.analyst.jobfile import Job, JobFile, Model, model_path
-from unpooled.analyst.jobs_cli import JobId, commands
+from unpooled.analyst.jobfile import (
+    EvaluationTable,
+    JobFile,
+    JobPath,
+    ModelPath,
+    model_path,
+    opened,
+)
 from unpooled.analyst.models import load
 from unpooled.errors import SpecError
-from unpooled.models.pieces import LinearPiece, Whole
+from unpooled.models.evaluation import Evaluation
+from unpooled.models.saved import Saved, check_report_name
 from unpooled.party import program
-from unpooled.party.config import read_toml
-from unpooled.party.program import AsJson, Folder
-from unpooled.specs import Horizontal
+from unpooled.party.program import AsJson, Folder, examples
+from unpooled.specs import Horizontal, Objective
 
-if TYPE_CHECKING:
-    pass
+app = program.program(
+    "Train one model on tables that their owners may not share.",
+    "unpooled demo",
+    "unpooled train bank.csv bureau.csv --id customer --label defaulted",
+    "unpooled fit job.toml --report report.html",
+)
+_START, _JOB, _STUDY = "Start here", "Train from a job file", "Study the columns"
+Out = Annotated[Path | None, typer.Option(help="Save the result here, as JSON.")]
+WholeOut = Annotated[Path, typer.Option(help="Save the whole model here.")]
+Names = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Repeatable.")]
+Results = Annotated[
+    list[Path],
+    typer.Argument(metavar="RESULT.json...", help="A model first, then what adds to it."),
+]
+ReportPath = Annotated[
+    Path | None,
+    typer.Option(
+        help="Write an HTML report here.", callback=lambda path: path and check_report_name(path)
+    ),
+]
 
-app = program.program("Train one model on tables that their owners may not share.")
-app.add_typer(scoring_cli.app)
-app.add_typer(vertical_cli.app)
-app.add_typer(commands)
-app.add_typer(audit, name="audit")
 
-
-@app.command()
+@app.command(rich_help_panel=_START)
 def demo(
     home: Annotated[Path | None, typer.Option(help="Keep the parties' folders here.")] = None,
+    report: ReportPath = None,
 ) -> None:
     """Watch a clinic and a lab train boosted trees on their common patients."""
-    run_demo(home)
+    _deliver(run_demo(home), report=report, shown=False)
 
 
-@app.command()
-def align(job: Job) -> None:
-    """Count the rows that the silos have in common."""
-    file = read_toml(job, JobFile)
-    data = file.data
-    with file.federation(job) as federation:
-        display.show_overlap(federation.align(data))
-
-
-@app.command()
-def describe(
-    job: Job, out: Annotated[Path | None, typer.Option(help="Save the statistics here.")] = None
+@app.command(
+    rich_help_panel=_START,
+    epilog=examples(
+        "unpooled train bank.csv bureau.csv --id customer --label defaulted",
+        "unpooled train north.csv south.csv west.csv --label ill --exclude patient",
+        "unpooled train sites/*.xlsx --label cost --kind linear_model --out costs",
+    ),
+)
+def train(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One for each silo.")],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    id: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Matches rows, if the files hold the same people."),
+    ] = None,
+    kind: Annotated[
+        Literal["boosted_trees", "random_forest", "decision_tree", "linear_model", "scorecard"],
+        typer.Option(metavar="KIND", help="Or linear_model, scorecard, random_forest and so on."),
+    ] = "boosted_trees",
+    objective: Annotated[
+        Objective | None,
+        typer.Option(metavar="NAME", help="binary, multiclass, regression or poisson."),
+    ] = None,
+    positive: Annotated[str | None, typer.Option(help="The class whose chance is scored.")] = None,
+    exclude: Names = None,
+    categorical: Names = None,
+    holdout: Annotated[float, typer.Option(help="The share of rows to test on.")] = 0.2,
+    min_silos: Annotated[int | None, typer.Option(help="2 lets two files be summed.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder. By default, a new run-N.")] = None,
 ) -> None:
-    """Show statistics over all silos' rows."""
-    file = read_toml(job, JobFile)
-    data = file.data
-    with file.federation(job) as federation:
-        description = federation.describe(data, **dict(file.statistics))
-    display.show_description(description)
-    if out:
-        description.save(out)
+    """From your own files to a model and its report, with a job file to go on from."""
+    data = {"label": label, "id": id, "positive": positive, "exclude": exclude}
+    given = {key: value for key, value in (data | {"categorical": categorical}).items() if value}
+    drafted = drafting.draft(files, kind, objective, given | {"holdout": holdout})
+    if min_silos:
+        drafted["policy"] = {"min_silos": min_silos}
+    elif "horizontal" in drafted and len(files) == 2:
+        raise SpecError("Two silos can work out each other's sums. To allow it, add --min-silos 2.")
+    job = drafting.write(drafted, out)
+    fit(job, report=job.with_name("report.html"))
+    display.say(f"To change a setting, edit {job} and give it to `unpooled fit`.")
 
 
-@app.command()
-def run(
-    job: Job, plug_in: Annotated[str, typer.Argument(help="Its name in the silos' policies.")]
+@app.command(rich_help_panel=_START, epilog=examples("unpooled show job.model.json"))
+def show(results: Results) -> None:
+    """Show a saved model, statistics, an evaluation or a silo's piece."""
+    display.show(*map(load, results), everything=True)
+
+
+@app.command(
+    rich_help_panel=_START,
+    epilog=examples("unpooled report job.model.json evaluation.json --out report.html"),
+)
+def report(
+    results: Results,
+    out: Annotated[Path, typer.Option(help="An .html file.")] = Path("report.html"),
 ) -> None:
-    """Run an installed algorithm with the job file's arguments, and print its result as JSON."""
-    file = read_toml(job, JobFile)
-    data = file.data
-    with file.federation(job) as federation:
-        typer.echo(json.dumps(federation.run(plug_in, data, **file.arguments)))
+    """Write a saved result's report: one HTML page that needs no network."""
+    _deliver(*map(load, results), report=out, shown=False)
 
 
-@app.command()
-def fit(job: Job, model: Model = None, as_json: AsJson = False) -> None:
-    """Train, show the result and what each party learned, and save the model."""
-    file = read_toml(job, JobFile)
-    spec, data = file.spec, file.data
-    # The warnings are shown with the model.
-    with file.federation(job) as federation, warnings.catch_warnings(action="ignore"):
-        fitted = federation.fit(spec, data)
-    _save_and_show(fitted, model_path(job, model), as_json)
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled fit job.toml --report report.html"))
+def fit(
+    job: JobPath, model: ModelPath = None, report: ReportPath = None, as_json: AsJson = False
+) -> None:
+    """Train and save a model. If the job file has an evaluation table, evaluate it too."""
+    path = model_path(job, model)
+    with opened(job) as (file, federation), warnings.catch_warnings(action="ignore"):
+        fitted: Any = federation.fit(file.spec, file.data)
+        fitted.save(path)  # before anything else can fail
+        tested = file.evaluation and file.horizontal and (file.evaluation.dataset or fitted.quality)
+        later = [_evaluate(file, federation, fitted)] if tested else []
+    for evaluation in later:
+        evaluation.save(path.with_suffix(".evaluation.json"))
+    _deliver(fitted, *later, out=path, report=report, as_json=as_json)
 
 
-@app.command()
-def submit(job: Job, as_json: AsJson = False) -> None:
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled submit job.toml"))
+def submit(job: JobPath, as_json: AsJson = False) -> None:
     """Start a fit at a running federation, print its id, and leave it running."""
-    file = read_toml(job, JobFile)
-    if not file.connect:
+    if not JobFile.read(job).connect:
         raise SpecError("A local federation ends with this command. Use `fit`, or give `connect`.")
-    with file.federation(job) as federation:
+    with opened(job) as (file, federation):
         handle = federation.submit(file.spec, file.data)
         typer.echo(handle.status().model_dump_json() if as_json else handle.id)
 
 
-@app.command()
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled fetch ana JOB_ID --out model.json"))
 def fetch(
     folder: Folder,
-    job: JobId,
+    job: jobs_cli.JobId,
     out: Annotated[Path, typer.Option(help="Save the model here.")],
+    report: ReportPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Wait for a submitted fit, then show and save its model."""
     with Federation.connect(folder) as federation, warnings.catch_warnings(action="ignore"):
-        fitted = federation.fetch(job)
-    _save_and_show(fitted, out, as_json)
+        _deliver(federation.fetch(job), out=out, report=report, as_json=as_json)
 
 
-@app.command()
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled evaluate job.toml --report r.html"))
 def evaluate(
-    job: Job,
-    model: Model = None,
-    out: Annotated[Path | None, typer.Option(help="Save the evaluation here.")] = None,
+    job: JobPath, model: ModelPath = None, out: Out = None, report: ReportPath = None
 ) -> None:
     """Test a horizontal model on rows it has not seen, beside what each silo would get alone."""
-    file = read_toml(job, JobFile)
-    fitted: Any = load(model_path(job, model))  # the federation checks its kind
-    asked, data = file.evaluation, file.horizontal
-    if asked.dataset:
-        named: dict[str, Any] = {"dataset": asked.dataset, "holdout": None}
-        data = Horizontal(**(data.model_dump(exclude_unset=True) if data else {}) | named)
-    with file.federation(job) as federation:
-        found = federation.evaluate(fitted, data, alone=asked.alone or None, by_silo=asked.by_silo)
-    if out:
-        found.save(out)
-    display.show_evaluation(found)
+    fitted = load(model_path(job, model))
+    with opened(job) as (file, federation):
+        _deliver(_evaluate(file, federation, fitted), out=out, report=report)
 
 
-@app.command()
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled release job.toml --out whole.json"))
 def release(
-    job: Job,
-    out: Annotated[Path, typer.Option(help="Save the whole model here.")],
-    model: Model = None,
+    job: JobPath,
+    out: WholeOut,
+    model: ModelPath = None,
     to: Annotated[str | None, typer.Option(help="The silo that keeps a copy.")] = None,
 ) -> None:
     """Join a vertical model's pieces into an ordinary model, if every silo consents."""
     fitted: Any = load(model_path(job, model))  # the federation checks its kind
-    with read_toml(job, JobFile).federation(job) as federation:
-        federation.release(fitted, to).save(out)
-    display.console.print(f"Saved {out}.", soft_wrap=True)
+    with opened(job) as (_, federation):
+        _deliver(federation.release(fitted, to), out=out, shown=False)
 
 
-@app.command()
+@app.command(
+    rich_help_panel=_JOB, epilog=examples("unpooled transfer job.toml --to shop --out whole.json")
+)
 def transfer(
-    job: Job,
+    job: JobPath,
     to: Annotated[str, typer.Option(help="The silo without labels.")],
-    out: Annotated[Path, typer.Option(help="Save the whole model here.")],
+    out: WholeOut,
+    report: ReportPath = None,
 ) -> None:
     """Fit a linear model or scorecard on one silo's columns, and release it to that silo."""
-    file = read_toml(job, JobFile)
-    spec, data = file.spec, file.data
-    with file.federation(job) as federation, warnings.catch_warnings(action="ignore"):
-        whole, fitted = federation.transfer(spec, data, to=to)
+    with opened(job) as (file, federation), warnings.catch_warnings(action="ignore"):
+        whole, fitted = federation.transfer(file.spec, file.data, to=to)
     whole.save(out)
-    display.show_model(fitted)
-    kept = f"The release gave it to {to} too, as models/{fitted.id}.released.json in its folder."
-    display.console.print(f"Saved {out}. {kept}", soft_wrap=True)
+    _deliver(fitted, whole, report=report)
+    display.say(f"Saved {out}. {to} has it too, as models/{fitted.id}.released.json.")
 
 
-@app.command()
-def coefficients(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.json", help="A piece, or a release.")],
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled run job.toml share_over"))
+def run(
+    job: JobPath, plug_in: Annotated[str, typer.Argument(help="Its name in the silos' policies.")]
 ) -> None:
-    """Show the coefficients or points in a silo's piece, or in a released model."""
-    found = load(model)
-    if not isinstance(found, Whole | LinearPiece):
-        raise SpecError(f"{model} is no piece or release of a vertical linear model or scorecard.")
-    display.show_whole_or_piece(found)
+    """Run an installed algorithm with the job file's arguments, and print its result as JSON."""
+    with opened(job) as (file, federation):
+        typer.echo(json.dumps(federation.run(plug_in, file.data, **file.arguments)))
 
 
-def _save_and_show(fitted: fitting.Model, path: Path, as_json: bool) -> None:
-    fitted.save(path)
+@app.command(rich_help_panel=_STUDY)
+def align(job: JobPath) -> None:
+    """Count the rows that the silos have in common."""
+    with opened(job) as (file, federation):
+        display.say(str(federation.align(file.data)))
+
+
+@app.command(rich_help_panel=_STUDY, epilog=examples("unpooled describe job.toml --report r.html"))
+def describe(job: JobPath, out: Out = None, report: ReportPath = None) -> None:
+    """Show statistics over all silos' rows."""
+    with opened(job) as (file, federation):
+        _deliver(federation.describe(file.data, **dict(file.statistics)), out=out, report=report)
+
+
+@app.command(rich_help_panel=_STUDY)
+def evidence(
+    job: JobPath,
+    max_bin: Annotated[int, typer.Option(help="Bins for a column of numbers.")] = 10,
+    out: Out = None,
+    report: ReportPath = None,
+) -> None:
+    """Show each column's weight of evidence and information value."""
+    with opened(job) as (file, federation):
+        _deliver(federation.evidence(file.data, max_bin=max_bin), out=out, report=report)
+
+
+@app.command(rich_help_panel=_STUDY)
+def correlations(job: JobPath) -> None:
+    """Show the correlations between columns of different silos, the strongest first."""
+    from unpooled.report.findings import strongest  # slow to import
+
+    with opened(job) as (file, federation):
+        display.show_frame(strongest(federation.correlations(file.data)))
+
+
+app.add_typer(scoring_cli.app)
+app.add_typer(jobs_cli.app)
+app.add_typer(audit_cli.audit, name="audit", rich_help_panel=jobs_cli.PANEL)
+
+
+def _evaluate(file: JobFile, federation: Federation, model: Any) -> Evaluation:
+    asked, data = file.evaluation or EvaluationTable(), file.horizontal
+    if asked.dataset:
+        named: dict[str, Any] = {"dataset": asked.dataset, "holdout": None}
+        data = Horizontal(**(data.model_dump(exclude_unset=True) if data else {}) | named)
+    return federation.evaluate(model, data, alone=asked.alone or None, by_silo=asked.by_silo)
+
+
+def _deliver(
+    result: Saved,
+    *later: Saved,
+    out: Path | None = None,
+    report: Path | None = None,
+    as_json: bool = False,
+    shown: bool = True,
+) -> None:
+    if out:
+        result.save(out)
+    if report:
+        result.report(report, *later)
     if as_json:
-        typer.echo(fitted.model_dump_json())
-    else:
-        display.show_model(fitted)
-        display.console.print(f"Saved {path}.", soft_wrap=True)
+        typer.echo(result.model_dump_json())
+        return
+    if shown:
+        display.show(result, *later)
+    if out or report:
+        display.say(f"Saved {' and '.join(str(path) for path in (out, report) if path)}.")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unpooled.analyst import display
 from unpooled.analyst.federation import Federation
+from unpooled.analyst.models import VerticalModel
 from unpooled.party.verify import verify
 from unpooled.specs import BoostedTrees, Vertical
 
@@ -17,7 +18,7 @@ _STORY = (
 )
 
 
-def run_demo(home: Path | None) -> None:
+def run_demo(home: Path | None) -> VerticalModel:
     display.console.print(_STORY)
     from sklearn.datasets import load_breast_cancer  # slow to import
 
@@ -41,9 +42,10 @@ def run_demo(home: Path | None) -> None:
         scores = federation.predict(model, "train")
         logs = verify([federation.folder.parent])
     display.console.print()
-    display.show_model(model)
+    display.show(model)
     display.console.print(
         f"Scored {scores.notna().sum()} of the clinic's {len(scores)} patients; the lab lacks the "
         f"rest.\nVerified {len(logs)} audit logs against each other. "
         + (f"They are in {home}." if home else "To keep and read them, add --home FOLDER.")
     )
+    return model

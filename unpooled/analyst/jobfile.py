@@ -1,32 +1,40 @@
 """A job in a TOML file: where its federation is, and what to train."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import typer
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from unpooled import specs
 from unpooled.analyst.federation import Federation
 from unpooled.errors import SpecError
-from unpooled.specs import (
-    BoostedTrees,
-    DecisionTree,
-    Horizontal,
-    LinearModel,
-    Name,
-    RandomForest,
-    Scorecard,
-    Spec,
-    Statistics,
-    Vertical,
-)
+from unpooled.party.config import read_toml
+from unpooled.specs import Horizontal, Name, Spec, Statistics, Vertical
 
-Job = Annotated[Path, typer.Argument(metavar="JOB.toml", help="The job file.")]
-Model = Annotated[Path | None, typer.Option(help="The model's file. By default, JOB.model.json.")]
+JobPath = Annotated[Path, typer.Argument(metavar="JOB.toml", help="The job file.")]
+ModelPath = Annotated[
+    Path | None, typer.Option(help="The model's file. By default, JOB.model.json.")
+]
+MODELS = ("boosted_trees", "random_forest", "decision_tree", "linear_model", "scorecard")
 
 
 def model_path(job: Path, given: Path | None) -> Path:
     return given or job.with_suffix(".model.json")
+
+
+def _slashes(text: object) -> object:
+    """Either slash divides folders, so that a job file works wherever it was written."""
+    if not isinstance(text, str):
+        return text
+    if any(char < " " for char in text):
+        raise SpecError(f"In {text!r}, a backslash became a control character. Write / instead.")
+    return text.replace("\\", "/")
+
+
+Place = Annotated[Path, BeforeValidator(_slashes)]
 
 
 class EvaluationTable(Spec):
@@ -36,20 +44,27 @@ class EvaluationTable(Spec):
 
 
 class JobFile(Spec):
-    connect: Path | None = None  # an analyst's folder
-    silos: dict[str, Path | dict[str, Path]] = {}
-    home: Path | None = None
+    connect: Place | None = None  # an analyst's folder
+    silos: dict[str, Place | dict[str, Place]] = {}
+    home: Place | None = None
     policy: dict[str, Any] = {}
     vertical: Vertical | None = None
     horizontal: Horizontal | None = None
-    boosted_trees: BoostedTrees | None = None
-    random_forest: RandomForest | None = None
-    decision_tree: DecisionTree | None = None
-    linear_model: LinearModel | None = None
-    scorecard: Scorecard | None = None
+    boosted_trees: specs.BoostedTrees | None = None
+    random_forest: specs.RandomForest | None = None
+    decision_tree: specs.DecisionTree | None = None
+    linear_model: specs.LinearModel | None = None
+    scorecard: specs.Scorecard | None = None
     statistics: Statistics = Field(default_factory=Statistics)
-    evaluation: EvaluationTable = Field(default_factory=EvaluationTable)
+    evaluation: EvaluationTable | None = None
     arguments: dict[str, Any] = {}  # for a plug-in
+    _path: Path
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        file = read_toml(path, cls)
+        file._path = path
+        return file
 
     @model_validator(mode="after")
     def _names_one_federation(self) -> Self:
@@ -66,22 +81,20 @@ class JobFile(Spec):
 
     @property
     def spec(self) -> Any:
-        return self._one_of(
-            "boosted_trees", "random_forest", "decision_tree", "linear_model", "scorecard"
-        )
+        return self._one_of(*MODELS)
 
     def _one_of(self, *tables: str) -> Spec:
         given: list[Spec] = [getattr(self, table) for table in tables if getattr(self, table)]
         if len(given) != 1:
             names = " or ".join(f"[{table}]" for table in tables)
-            raise SpecError(f"The job file needs exactly one of {names}.")
+            raise SpecError(f"{self._path} needs exactly one of {names}.")
         return given[0]
 
-    def federation(self, path: Path) -> Federation:
-        """Paths count from the job file at `path`, wherever the command is run."""
+    def federation(self) -> Federation:
+        """Paths count from the job file, wherever the command is run."""
 
         def place(relative: Path) -> Path:
-            return path.parent / relative.expanduser()
+            return self._path.parent / relative.expanduser()
 
         if self.connect:
             return Federation.connect(place(self.connect))
@@ -91,5 +104,12 @@ class JobFile(Spec):
             else place(files)
             for silo, files in self.silos.items()
         }
-        home = place(self.home) if self.home else path.with_suffix(".run")
+        home = place(self.home) if self.home else self._path.with_suffix(".run")
         return Federation.local(silos, home, self.policy)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[JobFile, Federation]]:
+    file = JobFile.read(path)
+    with file.federation() as federation:
+        yield file, federation

@@ -16,11 +16,12 @@ from unpooled.party.config import CONFIG_NAME, Config
 from unpooled.party.doctor import examine_analyst, report
 from unpooled.party.program import AsJson, Folder
 
-commands = typer.Typer()
+app = typer.Typer()
+PANEL = "Work in a deployed federation"
 JobId = Annotated[str, typer.Argument(metavar="JOB_ID", help="As `jobs` shows it.")]
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL, epilog=program.examples("unpooled join ana --token ana.token"))
 def join(folder: Folder, token: program.Token) -> None:
     """Make an analyst's keys in FOLDER, and enrol with a one-time token."""
     analyst = enrolment.join(folder, token, "analyst", Config)
@@ -31,20 +32,20 @@ def join(folder: Folder, token: program.Token) -> None:
     )
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def doctor(folder: Folder, as_json: AsJson = False) -> None:
     """Check the config, keys, connection, pins and audit log, and say what to fix."""
     report(examine_analyst(folder), as_json)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def silos(folder: Folder, as_json: AsJson = False) -> None:
     """List the federation's silos."""
     with Federation.connect(folder) as federation:
         _show(federation.silos(), as_json)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def datasets(folder: Folder, silo: str, as_json: AsJson = False) -> None:
     """List a silo's datasets."""
     with Federation.connect(folder) as federation:
@@ -52,18 +53,18 @@ def datasets(folder: Folder, silo: str, as_json: AsJson = False) -> None:
     if as_json:
         typer.echo(json.dumps(described))
     else:
-        rows = [list(map(printable, row)) for row in described.items()]
+        rows = [list(row) for row in described.items()]
         display.table(["dataset", "description"], rows)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def jobs(folder: Folder, as_json: AsJson = False) -> None:
     """List your latest jobs."""
     with Federation.connect(folder) as federation:
         _show(federation.jobs(), as_json)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def watch(folder: Folder, job: JobId, as_json: AsJson = False) -> None:
     """Follow a job until it ends or pauses. Ctrl-C leaves it running."""
     with Federation.connect(folder) as federation:
@@ -77,7 +78,7 @@ def watch(folder: Folder, job: JobId, as_json: AsJson = False) -> None:
         _show(handle.status(), as_json)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def cancel(folder: Folder, job: JobId, as_json: AsJson = False) -> None:
     """End a job at every party."""
     with Federation.connect(folder) as federation:
@@ -86,7 +87,7 @@ def cancel(folder: Folder, job: JobId, as_json: AsJson = False) -> None:
         _show(handle.status(), as_json)
 
 
-@commands.command()
+@app.command(rich_help_panel=PANEL)
 def resume(folder: Folder, job: JobId, as_json: AsJson = False) -> None:
     """Go on with a paused job, from its last checkpoint."""
     with Federation.connect(folder) as federation:
@@ -101,7 +102,10 @@ def _show(shown: Record | Sequence[Record], as_json: bool) -> None:
     if as_json:
         typer.echo(json.dumps(rows[0] if isinstance(shown, Record) else rows))
     else:  # Lines, not a table, which would cut ids short in a narrow terminal.
-        lines = (
-            "  ".join(f"{key}={value}" for key, value in row.items() if value != "") for row in rows
-        )
-        typer.echo("\n".join(map(printable, lines)) or "None.")
+        typer.echo("\n".join(map(_line, rows)) or "None.")
+
+
+def _line(row: dict[str, object]) -> str:
+    """Without what is empty. Only a job that runs has progress to tell."""
+    told = {key: value for key, value in row.items() if value or isinstance(value, bool)}
+    return printable("  ".join(f"{key}={value}" for key, value in told.items()))

@@ -1,5 +1,6 @@
 """Results that are kept as JSON files."""
 
+import datetime
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,13 +9,13 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import TypeAdapter, ValidationError
 
 from unpooled import learned
-from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.files import write_private
+from unpooled.party.receipt import Receipted
 from unpooled.specs import Horizontal
 
 
-class Saved(Record):
+class Saved(Receipted):
     """Each subclass has a `kind` of its own, by which `unpooled.load` knows it."""
 
     format: Literal[1] = 1
@@ -25,6 +26,24 @@ class Saved(Record):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_private(Path(path).expanduser(), self.model_dump_json(indent=1).encode())
+
+    def report(self, path: str | os.PathLike[str], *later: "Saved") -> None:
+        """Write one self-contained HTML page. `later` may add its evaluation, or its release."""
+        from unpooled.report import charts, outline, pages  # slow to import
+
+        check_report_name(path := Path(path).expanduser())
+        page = pages.render(
+            "report/report.html.j2",
+            report=outline.outline([self, *later]),
+            image=charts.image,
+            made=datetime.date.today(),
+        )
+        write_private(path, "".join(page).encode())
+
+    def _repr_html_(self) -> str:
+        from unpooled.report import outline, pages
+
+        return "".join(pages.render("report/notebook.html.j2", report=outline.outline([self])))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -52,6 +71,13 @@ class HorizontalResult(Saved):
         if len(self.silos) == 2:
             parties[others] += " With two silos, each can work out the other's part of any result."
         return parties | {"analyst": "This result."}
+
+
+def check_report_name(path: Path) -> Path:
+    """So that a report never takes the place of a model or a table."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SpecError(f"A report's name must end in .html, unlike {path}.")
+    return path
 
 
 def read_saved(path: str | os.PathLike[str], kind: Any) -> Any:

@@ -76,6 +76,8 @@ def worth_of(
     worth = holdout_report(
         objective, labels, min_rows, together=together, alone=own, importance=importance
     )
+    if not alone.columns:  # as in a transfer: an intercept is not what it could do alone
+        worth = worth.model_copy(update={"metrics_alone": {}, "bands_alone": []})
     if objective == "multiclass":
         return worth
 

@@ -1,0 +1,1 @@
+"""A result as sections of text, tables and charts, for a terminal, a notebook or an HTML file."""

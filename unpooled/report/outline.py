@@ -1,0 +1,111 @@
+"""Which sections a report has, in the order in which a reader wants them."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from unpooled.errors import SpecError
+from unpooled.models.saved import HorizontalResult, Saved
+from unpooled.party.audit_words import settings
+from unpooled.report import findings, quality
+from unpooled.report.parts import Absent, Part, Report, Section, Table, listed
+from unpooled.specs import Spec
+from unpooled.tasks import VerticalResult
+
+_TITLES = {  # of the results that are not named by their spec
+    "description": "Statistics",
+    "evidence": "Weight of evidence",
+    "trees": "Released trees",
+    "linear_piece": "One silo's piece of a model",
+    "one_vs_rest": "A linear model for each class",
+}
+
+
+def _learned(result: Any) -> Iterator[Part]:
+    receipt = result.receipt
+    if told := result.learned() if hasattr(result, "learned") else receipt and receipt.learned:
+        yield Table(pd.Series(told, name="What it learned").rename_axis("Party").to_frame())
+
+
+def _heads(result: Saved) -> Iterator[Part]:
+    if result.receipt is None:
+        yield Absent("Only the analyst's copy of a result names its job and the logs' heads.")
+        return
+    yield f"Job {result.receipt.job}. Each party signed that its log stood so when it finished."
+    heads = [(head.party, head.entry, head.digest) for head in result.receipt.heads]
+    yield Table(pd.DataFrame(heads, columns=["party", "entry", "sha256"]).set_index("party"))
+
+
+def _settings(result: Saved) -> Iterator[Part]:
+    given = {name: spec.model_dump(mode="json") for name, spec in result if isinstance(spec, Spec)}
+    shown = (
+        f"{name}: {value}"
+        for name, value in settings(given).items()
+        if value not in ("none", "not set")
+    )
+    if line := "; ".join(shown):
+        yield line
+
+
+# Each with whether it is brief. Of several results, the last that can fill a section does.
+_FINDINGS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
+    ("Quality", quality.metrics, True),
+    ("ROC and calibration", quality.curves, False),
+    ("Learning curve", quality.learning, False),
+    ("Importance", findings.importance, True),
+    ("Coefficients", findings.coefficients, True),
+    ("Columns", findings.columns, True),
+    ("Histograms", findings.histograms, False),
+    ("Correlations", findings.correlations, False),
+    ("Silo by silo", quality.by_silo, True),
+]
+# Every result adds to these.
+_RECORDS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
+    ("What each party learned", _learned, True),
+    ("Audit heads", _heads, False),
+    ("Settings", _settings, False),
+]
+
+
+def outline(results: Sequence[Saved]) -> Report:
+    """Of the first result, with what later jobs on it found, such as an evaluation or a release."""
+    if not all(isinstance(result, Saved) for result in results):
+        raise SpecError("A report takes results that can be saved: models, evaluations and such.")
+    sections = []
+    for title, fill, brief in _FINDINGS:
+        if filled := [parts for result in results[::-1] if (parts := list(fill(result)))]:
+            shown = max(filled, key=lambda parts: any(type(p) is not Absent for p in parts))
+            sections.append(Section(title, shown, brief))
+    for title, fill, brief in _RECORDS:
+        parts = []
+        for result in results:
+            if own := list(fill(result)):
+                parts += [f"{_title(result)}:"] * (len(results) > 1) + own
+        sections += [Section(title, parts, brief)] * bool(parts)
+    answers = [answer for result in results if (answer := quality.answer(result))]
+    cautions = dict.fromkeys(text for each in results for text in getattr(each, "warnings", []))
+    first = results[0]
+    return Report(_title(first), _facts(first), "".join(answers[-1:]), list(cautions), sections)
+
+
+def _title(result: Any) -> str:
+    kind: str = type(result.spec).__name__ if hasattr(result, "spec") else result.kind
+    name = _TITLES.get(result.kind) or re.sub("(?<=[a-z])(?=[A-Z])|_", " ", kind).capitalize()
+    label = getattr(getattr(result, "data", None), "label", None)
+    return f"{name} for {label}" if label and result.kind != "description" else name
+
+
+def _facts(result: Any) -> str:
+    if isinstance(result, VerticalResult):
+        facts = [f"{result.overlap}", f"{result.training_rows:,} of them trained the model."]
+    elif isinstance(result, HorizontalResult):
+        facts = [f"{result.rows:,} rows at {len(result.silos)} silos: {listed(result.silos)}."]
+    else:
+        facts = []
+    if isinstance(rounds := getattr(result, "rounds", None), int):
+        facts.append(f"Rounds: {rounds:,}.")
+    if isinstance(classes := getattr(result, "classes", None), list) and len(classes) == 2:
+        facts.append(f"The positive class is “{classes[1]}”.")
+    return " ".join(facts)

@@ -1,0 +1,153 @@
+"""The sections on how good a model is. They rest on groups of rows, never on one row's score."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality
+from unpooled.report.parts import Absent, Chart, Part, Table, spell
+from unpooled.tasks import VerticalResult
+
+_METRICS = {  # each one's name in a sentence, and whether more is better
+    "auc": ("AUC", True),
+    "ks": ("KS", True),
+    "accuracy": ("accuracy", True),
+    "lift": ("lift in the top tenth", True),
+    "log_loss": ("log loss", False),
+    "brier": ("Brier score", False),
+    "deviance": ("deviance", False),
+    "rmse": ("RMSE", False),
+    "mae": ("mean absolute error", False),
+}
+_NO_HOLDOUT = "Quality is measured on held-out rows, and this job had none. Fit with a holdout."
+
+
+def _qualities(result: object) -> dict[str, Quality]:
+    """By the model's name. The joint one is "together"."""
+    found: dict[str, Quality | None] = {}
+    if isinstance(result, VerticalResult):
+        for name, metrics, bands in (
+            (f"{result.overlap.label_holder} alone", result.metrics_alone, result.bands_alone),
+            ("together", result.metrics, result.bands),
+        ):
+            groups = [Group(**band.model_dump(exclude={"lift"})) for band in bands]
+            found[name] = Quality(rows=result.holdout_rows, metrics=metrics, groups=groups)
+    elif isinstance(result, Evaluation):
+        found = {"each silo alone": result.alone, "together": result.together}
+    elif isinstance(result, Fitted):
+        found = {"together": result.quality}
+    return {name: each for name, each in found.items() if each and each.metrics}
+
+
+def answer(result: object) -> str | None:
+    """Was it worth working together? In one sentence."""
+    found = _qualities(result)
+    if (together := found.pop("together", None)) is None:
+        return None
+    metric, joint = next(iter(together.metrics.items()))
+    name, more_is_better = _METRICS[metric]
+    measured = f"on {together.rows:,} held-out rows, the {name} is {spell(joint)}"
+    for alone, own in found.items():
+        if (single := own.metrics.get(metric)) is not None:
+            verdict = "better" if (joint > single) == more_is_better else "worse"
+            verdict = "the same" if spell(joint) == spell(single) else verdict
+            return f"Together scores {verdict}: {measured}, against {spell(single)} for {alone}."
+    return f"Together, {measured}."
+
+
+def metrics(result: object) -> Iterator[Part]:
+    if not (found := _qualities(result)):
+        if isinstance(result, VerticalResult | Fitted):
+            yield Absent(getattr(result, "withheld", None) or _NO_HOLDOUT)
+        return
+    table = pd.DataFrame({name: each.metrics for name, each in found.items()})
+    table = table.reindex(list(found["together"].metrics)).rename_axis("metric")
+    if compared := len(found) > 1:
+        table["change"] = table["together"] - table.iloc[:, 0]
+    yield Table(table.assign(better=["higher" if _METRICS[m][1] else "lower" for m in table.index]))
+    if isinstance(result, Evaluation) and result.library:
+        yield f"Alone, each silo trained {result.library} on its own rows, and scored its own."
+    if compared:
+        yield "A small change, or one on few rows, may be chance."
+    elif isinstance(result, VerticalResult):
+        yield "The label holder has no columns in this model, so nothing is compared with it."
+    else:
+        yield Absent("To compare with what each silo gets alone, evaluate the model.")
+    if isinstance(result, VerticalResult) and result.psi is not None:
+        yield f"Population stability index, held-out against training scores: {result.psi:.3f}."
+
+
+def curves(result: Any) -> Iterator[Part]:
+    if not (found := _qualities(result)):
+        if isinstance(result, VerticalResult | Fitted):
+            yield Absent("Both need held-out rows.")
+        return
+    groups = {name: each.calibration() for name, each in found.items()}
+    count = len(groups["together"])
+    objective = result.objective if isinstance(result, Evaluation) else result.spec.objective
+    if objective == "binary" and "auc" in found["together"].metrics:
+        caption = (
+            f"Drawn through {count} groups of rows, since no row's score is shown. "
+            "The AUC is measured more finely"
+            + (", and with the rows' weights." if result.data.weight else ".")
+        )
+        lines = {name: _roc(each) for name, each in groups.items()}
+        yield Chart("ROC", caption, "False positive rate", "True positive rate", lines, True)
+    else:
+        yield Absent("A ROC curve needs a label of two classes, with both among the held-out rows.")
+    what = "probability of the likeliest class" if objective == "multiclass" else "prediction"
+    yield Chart(
+        "Calibration",
+        f"Each point is a group of rows with a like {what}. On the diagonal, it came true.",
+        "Predicted",
+        "Observed",
+        {name: (each.predicted, each.observed) for name, each in groups.items()},
+        diagonal=True,
+    )
+    table = pd.concat(groups, names=["model"]).rename(lambda place: place + 1, level="group")
+    yield Table(table, bar="observed")
+
+
+def _roc(groups: pd.DataFrame) -> tuple[Any, Any]:
+    """From the highest scores down."""
+    positive = groups.rows * groups.observed
+    counts = np.pad(np.array([groups.rows - positive, positive])[:, ::-1], ((0, 0), (1, 0)))
+    false, true = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
+    return false, true
+
+
+def learning(result: Any) -> Iterator[Part]:
+    if not isinstance(result, VerticalResult | Fitted):
+        return
+    history: dict[str, list[float]] = getattr(result, "history", {})
+    if lines := {name: (1 + np.arange(len(ys)), ys) for name, ys in history.items() if ys}:
+        caption = "Once the holdout's loss stops falling, further rounds fit noise."
+        yield Chart("Loss by round", caption * ("holdout" in lines), "Round", "Loss", lines)
+    elif result.kind == "vertical_trees":
+        yield Absent("Sealed trees keep every training score secret, so no party knows the loss.")
+    elif isinstance(result, VerticalResult):
+        yield Absent("A linear fit across columns opens no loss to any party.")
+    else:
+        yield Absent("This model is not built up round by round, so it has no such curve.")
+
+
+def by_silo(result: object) -> Iterator[Part]:
+    if isinstance(result, VerticalResult):
+        counts = {name: getattr(result, name, None) for name in ("columns", "terms", "splits")}
+        table = pd.DataFrame({"rows": result.overlap.rows} | {n: c for n, c in counts.items() if c})
+        if shares := result.importance_shares:
+            table["share of importance"] = pd.Series(shares)
+        else:
+            table = table.rename(columns={"splits": "nodes, decoys included"})
+        yield Table(table.rename_axis("silo"), bar="share of importance" if shares else None)
+    elif isinstance(result, Evaluation) and result.silo_qualities:
+        found, first = result.by_silo(), next(iter(result.metrics))
+        yield f"Each silo's {_METRICS[first][0]}, on its own held-out rows."
+        table = found[found.index.isin([first], level="metric")].droplevel("metric")
+        if "alone" in table:
+            table["change"] = table["together"] - table["alone"]
+        yield Table(table, bar="change" if "alone" in table else None)
+    elif isinstance(result, Evaluation | Fitted):
+        yield Absent("A silo's own figures need its consent: evaluate the model with by_silo.")
