@@ -32,6 +32,7 @@ class Job:
     unseal: Callable[[bytes], bytes]  # opens what `identity.seal` sealed to this party's pin
     models: Path
     working: Path  # outlasts restarts, and is deleted when the job ends
+    charge: Callable[[float], None] = lambda share: None  # of a private job's cost, in all
     record: Callable[..., object] = lambda event, **facts: None  # in the audit log
 
     @property

@@ -31,6 +31,7 @@ class Words(NamedTuple):
 
 _ON = "the dataset {data[dataset]}"
 _PREDICT = f"on {_ON} to predict {{data[label]}}"
+_PRIVATELY = "with differential privacy at ε = {privacy[epsilon]:g}"
 _SCORE = "score the dataset {dataset} with the model of job {model}"
 _FIT_REPORT = "Row and column counts, each silo's importance, and the metrics."
 SEALED_REPORT = "Row and column counts, each silo's nodes (decoys included), and the metrics."
@@ -109,6 +110,18 @@ WORDS = {
         "counts by range of values and by level, and at each node the gradients' sums by column "
         "and bin. A bin of a small node may hold one row: whoever studies those sums can piece "
         "together binned rows and their labels, though not which silo holds them",
+        "the bins' edges and each tree as it grows",
+        "The model.",
+    ),
+    "describe_privately": Words(
+        f"compute statistics over {_ON}, {_PRIVATELY}",
+        "noisy counts, sums, squares and products",
+        "noisy bounds, means and spreads",
+        "The noisy statistics.",
+    ),
+    "fit_trees_privately": Words(
+        f"train trees {_PREDICT}, {_PRIVATELY}",
+        "noisy counts by range and level, and noisy sums of gradients by leaf",
         "the bins' edges and each tree as it grows",
         "The model.",
     ),

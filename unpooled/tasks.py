@@ -7,10 +7,12 @@ from pydantic import Field, JsonValue, SerializationInfo, field_serializer, mode
 
 from unpooled.arrays import Floats, Record
 from unpooled.policy import Disclosure
+from unpooled.privacy import Privacy
 from unpooled.specs import (
     Bins,
     BoostedTrees,
     Clustering,
+    Holdout,
     Horizontal,
     LinearModel,
     LinearSpec,
@@ -293,6 +295,35 @@ class FitTrees(HorizontalTask):
         return self.spec.seed
 
 
+class PrivateTask(HorizontalTask):
+    """Only these may read a dataset that has a budget."""
+
+    privacy: Privacy
+    holdout: Holdout | None = None  # not the data's, which is drawn in a way that is not private
+
+
+class DescribePrivately(PrivateTask):
+    kind: Literal["describe_privately"] = "describe_privately"
+    algorithm = "horizontal.private.statistics:ALGORITHM"
+    spec: Statistics
+
+    @model_validator(mode="after")
+    def _can_be_honoured(self) -> Self:
+        self.privacy.check(self.data)
+        return self
+
+
+class FitTreesPrivately(PrivateTask):
+    kind: Literal["fit_trees_privately"] = "fit_trees_privately"
+    algorithm = "horizontal.private.trees:ALGORITHM"
+    spec: BoostedTrees
+
+    @model_validator(mode="after")
+    def _can_be_honoured(self) -> Self:
+        self.privacy.check(self.data, self.spec)
+        return self
+
+
 class Baseline(Record):
     """What each silo trains alone, to compare with."""
 
@@ -374,6 +405,8 @@ AnyTask = Annotated[
     | Describe
     | FitLinear
     | FitTrees
+    | DescribePrivately
+    | FitTreesPrivately
     | Evaluate
     | Personalise
     | Cluster

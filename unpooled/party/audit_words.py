@@ -40,6 +40,10 @@ _SENTENCES = {
     "refused": ["Refused {analyst}: {reason}", "Refused {caller}: {reason}"],
     "countersigned": ["Countersigned the logs of {heads}."],
     "read": ["Read its dataset {dataset}, whose SHA-256 digest is {sha256}."],
+    "charged": [
+        "Charged its dataset {dataset} ε = {epsilon} for the job so far. All its private jobs "
+        "have cost ε = {spent}, at δ = {delta}."
+    ],
     "sending": ["Began sending {kind} to {to}."],
     "received": ["Received the result from {sender}: {kind}, {bytes} bytes."],
     "left_out": ["Noted that the job went on without {silos}."],

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from unpooled.errors import SpecError
 from unpooled.party.identity import Pin
 from unpooled.policy import Policy
+from unpooled.privacy import Budget
 from unpooled.specs import Name, Spec, suggestion
 from unpooled.tasks import ALGORITHMS
 
@@ -71,6 +72,7 @@ class Dataset(Spec):
     query: str | None = None
     columns: tuple[str, ...] | Literal["all"]
     description: str = ""
+    budget: Budget | None = None  # with one, only private jobs may read it
 
     @model_validator(mode="before")
     @classmethod

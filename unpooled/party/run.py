@@ -69,6 +69,7 @@ class Admission(NamedTuple):
     policy: Policy
     source: Callable[[str], Source]
     datasets: Mapping[str, str]
+    charge: Callable[[float], None] = lambda share: None
 
 
 def take_part(
@@ -101,6 +102,7 @@ def take_part(
             policy=grant.policy,
             source=grant.source,
             datasets=grant.datasets,
+            charge=grant.charge,
             progress=seat.tell,
             unseal=party.identity.unseal,
             models=party.folder / "models",
