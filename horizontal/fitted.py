@@ -4,23 +4,30 @@ from typing import TypeVar
 
 import numpy as np
 
-from horizontal import scores
+from horizontal import plug_ins, scores
 from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Floats, Record
+from unpooled.models.averaged import AveragedModel, Parametric
 from unpooled.models.linear import HorizontalLinear, Linear
 from unpooled.models.trees import HorizontalTrees, Trees
 from unpooled.specs import Objective
 from unpooled.tables import Table
 
 STEPS = Algorithm(scores.STEPS)
-M = TypeVar("M", HorizontalTrees, HorizontalLinear)
+M = TypeVar("M", HorizontalTrees, HorizontalLinear, AveragedModel)
+_FIELDS = {"horizontal_trees": "trees", "horizontal_linear": "linear", "averaged": "averaged"}
 
 
 class Piece(Record):
-    """Two fields and no union, since arrays on the wire can be read only once."""
+    """Three fields and no union, since arrays on the wire can be read only once."""
 
     trees: HorizontalTrees | None = None
     linear: HorizontalLinear | None = None
+    averaged: AveragedModel | None = None
+
+    @property
+    def model(self) -> HorizontalTrees | HorizontalLinear | AveragedModel | None:
+        return self.trees or self.linear or self.averaged
 
 
 def withheld(silos: Silos, objective: Objective) -> str | None:
@@ -32,7 +39,7 @@ def withheld(silos: Silos, objective: Objective) -> str | None:
 
 
 def finish(silos: Silos, model: M) -> M:
-    piece = Piece(trees=model) if isinstance(model, HorizontalTrees) else Piece(linear=model)
+    piece = Piece.model_validate({_FIELDS[model.kind]: model})
     scored = silos.data.holdout is not None and not model.withheld
     silos.broadcast(_keep, piece, scored)
     if not scored:
@@ -41,7 +48,9 @@ def finish(silos: Silos, model: M) -> M:
     return model.model_copy(update={"quality": quality})
 
 
-def margins(site: Site, model: Trees | Linear, table: Table) -> Floats:
+def margins(site: Site, model: Trees | Linear | Parametric, table: Table) -> Floats:
+    if isinstance(model, Parametric):
+        plug_ins.check_model(site.job.policy, model.spec)
     if isinstance(model, Linear) and site.job.me in model.sites:
         return model.margins(table, site.job.me)
     return model.margins(table)
@@ -55,5 +64,5 @@ def _forget_holdout(site: Site) -> None:
 @STEPS.step
 def _keep(site: Site, piece: Piece, scored: bool) -> None:
     site.job.save_piece(piece)
-    if scored and (model := piece.trees or piece.linear):
+    if scored and (model := piece.model):
         scores.predict(site, model.objective, margins(site, model, site.held))

@@ -1,13 +1,13 @@
 """Algorithms that an operator has installed. An analyst only names one, and gives it values."""
 
-from importlib.metadata import entry_points
-
 from pydantic_core import to_jsonable_python
 
 from horizontal.core import Algorithm, Silos, arguments_of
 from unpooled.errors import PolicyError, SpecError
+from unpooled.plug_ins import installed
 from unpooled.policy import Policy
 from unpooled.specs import Spec
+from unpooled.strategies import PlugInModel
 from unpooled.tasks import PlugInResult, RunPlugIn
 
 GROUP = "unpooled.horizontal"
@@ -21,14 +21,13 @@ def check_allowed(policy: Policy, name: str) -> None:
         )
 
 
+def check_model(policy: Policy, spec: Spec) -> None:
+    if isinstance(spec, PlugInModel):
+        check_allowed(policy, spec.name)
+
+
 def load(name: str) -> Algorithm:
-    found = entry_points(group=GROUP, name=name)
-    if len(found) != 1:
-        raise SpecError(
-            f"It has {len(found) or 'no'} plug-ins named {name!r}. Its operator should install "
-            f"one package with that entry point in the group {GROUP!r}."
-        )
-    algorithm = found[name].load()
+    algorithm = installed(GROUP, name)
     if not isinstance(algorithm, Algorithm) or not hasattr(algorithm, "drive"):
         raise SpecError(f"The entry point {name!r} must name an Algorithm that has a driver.")
     return algorithm

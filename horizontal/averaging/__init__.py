@@ -1,0 +1,1 @@
+"""Training by rounds of local updates, which the driver averages. See docs/averaging.md."""

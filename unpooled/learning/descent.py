@@ -1,0 +1,93 @@
+"""Gradient descent for any model that is a vector of parameters."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from unpooled.arrays import Flags, Floats, Ints
+from unpooled.learning.losses import loss_of, means
+from unpooled.specs import BoostedTrees, Objective
+
+LossName = Objective | Literal["hinge"]
+
+
+class Learner(Protocol):
+    """`x` is (rows, inputs). With several classes the first has no output: its margin is zero."""
+
+    def start(self, random: np.random.Generator) -> Floats:
+        """The parameters before training, as one vector."""
+
+    def forward(self, parameters: Floats, x: Floats) -> Floats:
+        """(rows, outputs)."""
+
+    def backward(self, parameters: Floats, x: Floats, slopes: Floats) -> Floats:
+        """The gradient of `(slopes * forward(parameters, x)).sum()`."""
+
+
+class Rows(NamedTuple):
+    x: Floats  # (rows, inputs), standardised
+    y: Floats
+    weight: Floats  # with a mean of one
+    offset: Floats
+
+    def take(self, rows: Ints | Flags) -> "Rows":
+        return Rows(*(array[rows] for array in self))
+
+
+def with_reference(loss: LossName, outputs: Floats) -> Floats:
+    """From (rows, outputs) to margins as `losses` wants them."""
+    return np.pad(outputs.T, ((1, 0), (0, 0))) if loss == "multiclass" else outputs.T
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The rows' mean loss, which is half the deviance or the hinge, plus Σ ridge·parameter²/2."""
+
+    learner: Learner
+    loss: LossName
+    ridge: Floats
+
+    def of_rows(self, parameters: Floats, rows: Rows) -> tuple[Floats, Floats]:
+        """Each row's weighted loss, and its slopes by the (rows, outputs) outputs."""
+        margins = with_reference(self.loss, self.learner.forward(parameters, rows.x)) + rows.offset
+        if self.loss == "hinge":
+            signs = 2 * rows.y - 1
+            losses = np.maximum(1 - signs * margins[0], 0)
+            slopes = (-signs * (losses > 0))[None]
+        else:
+            losses = loss_of(BoostedTrees(self.loss), len(margins)).of_rows(rows.y, margins)
+            losses = losses / 2 if self.loss in ("regression", "poisson") else losses
+            slopes, y = means(self.loss, margins), rows.y
+            if self.loss == "multiclass":
+                slopes, y = slopes[1:], 1.0 * (y == np.arange(1, len(margins))[:, None])
+            slopes = slopes - y
+        return losses * rows.weight, (slopes * rows.weight).T
+
+    def gradient(self, parameters: Floats, rows: Rows) -> tuple[float, Floats]:
+        """The mean loss and its gradient, both without the penalty."""
+        losses, slopes = self.of_rows(parameters, rows)
+        return losses.mean(), self.learner.backward(parameters, rows.x, slopes / len(losses))
+
+    def epoch(
+        self,
+        parameters: Floats,
+        rows: Rows,
+        order: Ints,
+        batches: int,
+        rate: float,
+        pull: float,
+        anchor: Floats,
+    ) -> None:
+        """One pass of SGD, in place, with pull·‖parameters − anchor‖²/2 added to the loss.
+
+        No step is longer than would bring its batch's loss to zero (Polyak's step), and the
+        penalties are applied implicitly. So neither an outlier nor a high rate makes it diverge.
+        """
+        for batch in range(batches):
+            chosen = order[batch * len(order) // batches : (batch + 1) * len(order) // batches]
+            loss, gradient = self.gradient(parameters, rows.take(chosen))
+            steepness = gradient @ gradient
+            step = loss / steepness if rate * steepness > loss > 0 else rate
+            parameters += step * (pull * anchor - gradient)
+            parameters /= 1 + step * (pull + self.ridge)
