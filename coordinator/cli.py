@@ -18,11 +18,16 @@ from unpooled.party.doctor import report
 from unpooled.party.folder import open_party
 from unpooled.party.program import AsJson, Folder
 
-app = program.program("The server that silos and analysts dial. It relays what it cannot read.")
+app = program.program(
+    "The server that silos and analysts dial. It relays what it cannot read.",
+    "unpooled-coordinator init coordinator unpooled.example.org:7443",
+    "unpooled-coordinator run coordinator",
+    "unpooled-coordinator invite coordinator silo bank --out bank.token",
+)
 Name = Annotated[str, typer.Argument(help="The member's name.")]
 
 
-@app.command()
+@app.command(epilog=program.examples("unpooled-coordinator init coordinator example.org:7443"))
 def init(
     folder: Folder, address: Annotated[str, typer.Argument(help="The HOST:PORT that others dial.")]
 ) -> None:
@@ -39,7 +44,7 @@ def run(folder: Folder, tethered: program.Tethered = False) -> None:
         serve(members)
 
 
-@app.command()
+@app.command(epilog=program.examples("unpooled-coordinator invite coordinator analyst ana"))
 def invite(
     folder: Folder,
     role: Literal["silo", "analyst"],

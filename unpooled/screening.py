@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from unpooled.arrays import Floats, Record
+from unpooled.models.saved import Saved
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +22,8 @@ class ColumnEvidence(Record):
     positives: list[int]
 
 
-class Evidence(Record):
+class Evidence(Saved):
+    kind: Literal["evidence"] = "evidence"
     classes: list[str]  # the positive one last
     columns: list[ColumnEvidence]
 

@@ -63,6 +63,10 @@ class Overlap(Record):
     matched: int  # rows that every silo has
     rows: dict[str, int]  # by silo
 
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{silo} has {rows:,}" for silo, rows in self.rows.items())
+        return f"{self.matched:,} rows in common ({sizes})."
+
 
 class FitOpenTrees(Task):
     kind: Literal["fit_open_trees"] = "fit_open_trees"

@@ -151,7 +151,7 @@ def test_parties_behind_firewalls_join_and_train_by_the_manual(machines):
 
     # The insurer's firewall lets nothing out but through its proxy, and `join` points to that.
     joins = {"ana": join_analyst} | {silo: join.replace("bank", silo) for silo in SILOS}
-    assert "name a proxy in https_proxy" in machines["insurer"].run(joins["insurer"], code=1)
+    assert "name a proxy in https_proxy" in machines["insurer"].run(joins["insurer"], code=7)
     hub.serve(shlex.join(["python", "-c", PROXY]))("listening")
     (export,) = commands("Firewalls and proxies")
     variable, url = export.removeprefix("export ").split("=")

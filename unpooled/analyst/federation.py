@@ -242,7 +242,8 @@ class Federation:
         if isinstance(model, VerticalModel):
             task = ReleaseTrees(model=model.id, disclosure=model.data.disclosure, to=to)
             return self._run(task, model.silos, TreeModel)
-        return self._run(ReleaseLinear(model=model.id, to=to), model.silos, Released).model
+        released = self._run(ReleaseLinear(model=model.id, to=to), model.silos, Released)
+        return released.model.model_copy(update={"receipt": released.receipt})
 
     def transfer(
         self, spec: LinearSpec, data: Vertical, *, to: str

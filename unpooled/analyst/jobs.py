@@ -23,9 +23,11 @@ from unpooled.errors import (
     UnreachableError,
 )
 from unpooled.files import write_private
+from unpooled.learned import learned
 from unpooled.party.config import Config
 from unpooled.party.envelopes import Outcome, Request
 from unpooled.party.folder import COORDINATOR, Party
+from unpooled.party.receipt import Receipt, Receipted
 from unpooled.party.run import explain
 from unpooled.party.working import working_folder
 from unpooled.specs import suggestion
@@ -148,7 +150,7 @@ class JobHandle:
                 "The results come from different attempts at the job. "
                 "Ask the coordinator's operator to look into it."
             )
-        audit.countersign(self.id, [outcome.head for outcome in outcomes.values()])
+        audit.countersign(self.id, heads := [outcome.head for outcome in outcomes.values()])
         senders = [party for party, outcome in outcomes.items() if outcome.result.size]
         if len(senders) != 1:
             raise ProtocolError(f"{len(senders)} parties sent a result. Check their versions.")
@@ -156,6 +158,9 @@ class JobHandle:
         audit.record("received", self.id, sender=senders[0], kind=kind.__name__, bytes=size)
         with suppress(UnreachableError, StorageError):  # The next job's witness covers this one.
             self._analyst.witness(self._connection)
+        if isinstance(result, Receipted):
+            receipt = Receipt(job=self.id, heads=heads, learned=learned(self.submitted().task))
+            return result.model_copy(update={"receipt": receipt})
         return result
 
     def _watch(self, show: Callable[[pb.Status], None]) -> pb.Status:

@@ -14,6 +14,7 @@ from unpooled.models.linear import HorizontalLinear
 from unpooled.models.pieces import LinearPiece, Whole
 from unpooled.models.saved import read_saved
 from unpooled.models.trees import HorizontalTrees, TreeModel
+from unpooled.screening import Evidence
 from unpooled.specs import BoostedTrees
 from unpooled.tasks import VerticalFit
 
@@ -62,6 +63,7 @@ AnySaved = (
     | TreeModel
     | Description
     | Evaluation
+    | Evidence
     | Clusters
 )
 

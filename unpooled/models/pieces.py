@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from unpooled.arrays import Floats, Record
+from unpooled.arrays import Floats
 from unpooled.errors import DataError
 from unpooled.learning.glm import Terms
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema
 from unpooled.models.scorecard import Card, ReleasedScorecard
 from unpooled.models.vertical_linear import OneVsRest, Part, ReleasedLinear
+from unpooled.party.receipt import Receipted
 from unpooled.specs import Objective, Vertical
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class LinearPiece(Saved):
         return pd.concat(tables, keys=self.classes or range(len(tables)), names=["class"])
 
 
-class Released(Record):
+class Released(Receipted):
     model: Annotated[Whole, Field(discriminator="kind")]
 
 

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -102,19 +101,11 @@ class Story:
 
 
 def _write_html(file: BinaryIO, logs: Sequence[VerifiedLog], job: str | None) -> None:
-    import jinja2  # Only this command needs it.
+    from unpooled.report.pages import render  # Only this command needs Jinja.
 
-    environment = jinja2.Environment(
-        autoescape=True,
-        # What a macro returns is a subclass of str, and is markup already.
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    template = resources.files("unpooled.party").joinpath("audit_statement.html.j2")
     jobs = [job] if job else _jobs_by_time(logs)
-    pieces = environment.from_string(template.read_text(encoding="utf-8")).generate(
+    pieces = render(
+        "party/audit_statement.html.j2",
         words=words,
         made=datetime.datetime.now(datetime.UTC).isoformat(),
         logs=logs,

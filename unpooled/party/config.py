@@ -1,5 +1,6 @@
 """What each kind of party reads from its config.toml."""
 
+import codecs
 import re
 import tomllib
 from pathlib import Path
@@ -16,6 +17,11 @@ from unpooled.tasks import ALGORITHMS
 
 CONFIG_NAME = "config.toml"
 S = TypeVar("S", bound=Spec)
+_SLIPS = [  # the first whose marks are on a line that TOML refuses
+    ("“”‘’„", "Use straight quotes."),
+    ("\\", "Write / in a path, or put it in 'single quotes'."),
+    ("=", 'Give each key once, text in "quotes", and numbers and flags like 0.5 and true.'),
+]
 
 
 def host_of(address: str) -> str:
@@ -123,13 +129,30 @@ class CoordinatorConfig(ServerConfig):
 
 def read_toml(path: Path, kind: type[S]) -> S:
     try:
-        return kind(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return kind(**tomllib.loads(text := _decoded(path.read_bytes())))
     except OSError as error:
         raise SpecError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"line (\d+)", str(error))
+        typed = text.split("\n")[int(line[1]) - 1 if line else -1]
+        advice = next((words for marks, words in _SLIPS if set(marks) & set(typed)), "")
+        raise SpecError(f"{path}: {error}. {advice}".strip()) from None
     except (ValueError, SpecError) as error:
         raise SpecError(f"{path}: {_bare(error, kind)}") from None
 
 
+def _decoded(raw: bytes) -> str:
+    """As any editor saves it, on Windows too."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252")
+
+
 def _bare(error: Exception, kind: type[Spec]) -> str:
-    """Without the name of a class, which whoever writes the file never sees."""
-    return str(error).removeprefix(f"{kind.__name__}: ")
+    """With a table's name in place of a class's, which whoever writes the file never sees."""
+    tables = {name.title().replace("_", ""): f"[{name}]" for name in kind.model_fields}
+    text = str(error).removeprefix(f"{kind.__name__}: ")
+    return re.sub(r"^(\w+?)(Table)?(?=: )", lambda name: tables.get(name[1], name[0]), text)

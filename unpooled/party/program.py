@@ -8,6 +8,7 @@ import platform
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +17,9 @@ from typing import Annotated
 import typer
 from filelock import FileLock, Timeout
 
-from unpooled.errors import Error, SpecError
+from unpooled.errors import Error, SpecError, StorageError
 from unpooled.party import monitoring
+from unpooled.party.audit_chain import printable
 from unpooled.party.config import ServerConfig
 from unpooled.party.folder import Party
 from unpooled.threads import in_background
@@ -41,20 +43,32 @@ _LINGER_SECONDS = 2
 _finishing: set[object] = set()
 
 
-def program(summary: str) -> typer.Typer:
+def examples(*lines: str) -> str:
+    """The end of a command's help."""
+    return "\n\n".join(["Examples:", *lines])
+
+
+def program(summary: str, *lines: str) -> typer.Typer:
     # Rich tracebacks can print local variables, which may hold keys or cells.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help=summary)(lambda: None)
+    app.callback(help=summary, epilog=examples(*lines) if lines else None)(lambda: None)
     return app
 
 
 def run(app: typer.Typer) -> None:
+    """A failure is one line, and an exit code."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {printable(str(message))}\n"
     try:
         app()
-    except Error as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error}. Check the path, its permissions and the disk.")
+    except Exception as error:
+        if os.environ.get("UNPOOLED_TRACEBACK"):
+            raise
+        if isinstance(error, OSError):
+            error = StorageError(f"{error}. Check the path, its permissions and the disk.")
+        elif not isinstance(error, Error):
+            error = Error(f"Unexpected {error!r}. For a traceback, set UNPOOLED_TRACEBACK=1.")
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_code)
 
 
 @contextmanager
@@ -78,7 +92,7 @@ def serving(party: Party[ServerConfig], tethered: bool) -> Iterator[None]:
             yield
         except Error as error:
             log.critical("%s", error, extra={"detail": error.detail})
-            raise typer.Exit(1) from None
+            raise typer.Exit(error.exit_code) from None
 
 
 @contextmanager
