@@ -4,6 +4,7 @@ from unpooled.analyst.federation import Federation
 from unpooled.analyst.models import VerticalModel, load
 from unpooled.analyst.vertical_models import VerticalLinear
 from unpooled.errors import Error
+from unpooled.models.averaged import AveragedModel
 from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
@@ -18,22 +19,49 @@ from unpooled.specs import (
     Scorecard,
     Vertical,
 )
+from unpooled.strategies import (
+    Clip,
+    Ditto,
+    FedAvg,
+    FedProx,
+    FedSGD,
+    GeometricMedian,
+    LinearSVM,
+    Median,
+    NeuralNetwork,
+    PlugInModel,
+    QFedAvg,
+    TrimmedMean,
+)
 
 __all__ = [
+    "AveragedModel",
     "BoostedTrees",
+    "Clip",
     "Clusters",
     "DecisionTree",
     "Description",
+    "Ditto",
     "Error",
     "Evaluation",
+    "FedAvg",
+    "FedProx",
+    "FedSGD",
     "Federation",
+    "GeometricMedian",
     "Horizontal",
     "HorizontalLinear",
     "HorizontalTrees",
     "LinearModel",
+    "LinearSVM",
+    "Median",
+    "NeuralNetwork",
+    "PlugInModel",
+    "QFedAvg",
     "RandomForest",
     "Scorecard",
     "TreeModel",
+    "TrimmedMean",
     "Vertical",
     "VerticalLinear",
     "VerticalModel",

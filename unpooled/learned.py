@@ -15,6 +15,7 @@ DISCLOSURES: dict[Disclosure, str] = {
     "release": "its piece of a model, with names, thresholds and levels",
     "new_roster": "sums with other silos than before, whose difference can be one silo's part",
     "dropouts": "sums over whoever is in each round, whose differences can be near its own update",
+    "updates": "its own update and loss in each round, which can tell much about its rows",
     "site_terms": "its own sums, where a term for each silo or a column sets it apart",
     "silo_metrics": "a model's quality on its own rows, and how many they are",
     "centroids": "the columns' means in each cluster of its own rows, and how many those are",
@@ -124,6 +125,12 @@ WORDS = {
         "noisy counts by range and level, and noisy sums of gradients by leaf",
         "the bins' edges and each tree as it grows",
         "The model.",
+    ),
+    "fit_averaged": Words(
+        f"train a model by averaging {_PREDICT}",
+        "counts, means and spreads, and each round's update, loss and share of the rows",
+        "each round's model",
+        "The model, and each round's loss.",
     ),
     "evaluate": Words(
         f"test a model on {_ON}",

@@ -16,6 +16,7 @@ Disclosure = Literal[  # learned.py says what each gives away
     "release",
     "new_roster",
     "dropouts",
+    "updates",
     "site_terms",
     "silo_metrics",
     "centroids",

@@ -23,6 +23,7 @@ from unpooled.specs import (
     TreeSpec,
     Vertical,
 )
+from unpooled.strategies import AveragedSpec, Strategy
 from unpooled.wire.states import JOB_ID
 from unpooled.worth import Worth
 
@@ -328,6 +329,31 @@ class FitTreesPrivately(PrivateTask):
         return self
 
 
+class FitAveraged(HorizontalTask):
+    kind: Literal["fit_averaged"] = "fit_averaged"
+    algorithm = "horizontal.averaging.driver:ALGORITHM"
+    spec: AveragedSpec
+    strategy: Strategy
+
+    @model_validator(mode="after")
+    def _can_be_honoured(self) -> Self:
+        self.strategy.check(self.spec, self.deadline)
+        return self
+
+    @property
+    def seed(self) -> int:
+        return self.spec.seed
+
+    @property
+    def deadline(self) -> float | None:
+        return self.strategy.deadline if self.data.aggregation == "masks" else None
+
+    @property
+    def disclosures(self) -> set[Disclosure]:
+        shown: set[Disclosure] = {"updates"} if self.strategy.shows_updates else set()
+        return super().disclosures | shown
+
+
 class Baseline(Record):
     """What each silo trains alone, to compare with."""
 
@@ -409,6 +435,7 @@ AnyTask = Annotated[
     | Describe
     | FitLinear
     | FitTrees
+    | FitAveraged
     | DescribePrivately
     | FitTreesPrivately
     | Evaluate

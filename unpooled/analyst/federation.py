@@ -12,13 +12,14 @@ from pydantic import ValidationError
 
 from unpooled import chosen_ids
 from unpooled.analyst import evaluating, local
-from unpooled.analyst.fitting import Model, model_of, task_for
+from unpooled.analyst.fitting import AnySpec, Model, model_of, task_for
 from unpooled.analyst.jobs import JobHandle, JobStatus, attend, pinned_silos, status_of, submit
 from unpooled.analyst.models import VerticalModel
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.job import Datasets
+from unpooled.models.averaged import AveragedModel
 from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
@@ -45,6 +46,7 @@ from unpooled.specs import (
     Vertical,
     check_names,
 )
+from unpooled.strategies import AveragedSpec, Strategy
 from unpooled.tasks import (
     Align,
     Alone,
@@ -199,13 +201,21 @@ class Federation:
     def fit(self, spec: TreeSpec, data: Horizontal) -> HorizontalTrees: ...
     @overload
     def fit(self, spec: LinearSpec, data: Vertical) -> VerticalLinear: ...
-    def fit(self, spec: TreeSpec | LinearSpec, data: Vertical | Horizontal) -> Model:
+    @overload
+    def fit(
+        self, spec: AveragedSpec, data: Horizontal, *, strategy: Strategy | None = None
+    ) -> AveragedModel: ...
+    def fit(
+        self, spec: AnySpec, data: Vertical | Horizontal, *, strategy: Strategy | None = None
+    ) -> Model:
         """Train. A horizontal model is whole; of a vertical one, each silo keeps its own piece."""
-        return model_of(attend(self.submit(spec, data)), self.folder)
+        return model_of(attend(self.submit(spec, data, strategy=strategy)), self.folder)
 
-    def submit(self, spec: TreeSpec | LinearSpec, data: Vertical | Horizontal) -> JobHandle:
+    def submit(
+        self, spec: AnySpec, data: Vertical | Horizontal, *, strategy: Strategy | None = None
+    ) -> JobHandle:
         """Start a fit, and return at once. It runs on whether or not this process does."""
-        task = task_for(spec, data)
+        task = task_for(spec, data, strategy)
         return self._submit(task, data.silos)
 
     def fetch(self, job: JobHandle | str) -> Model:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.learned import RELAY, SEALED_REPORT
+from unpooled.models.averaged import AveragedModel, PersonalModel
 from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
@@ -60,6 +61,8 @@ AnySaved = (
     | Whole
     | HorizontalLinear
     | HorizontalTrees
+    | AveragedModel
+    | PersonalModel
     | TreeModel
     | Description
     | Evaluation

@@ -59,6 +59,12 @@ class Links:
                 self._open[peer, lane] = Link(self, peer, lane)
             return self._open[peer, lane]
 
+    @property
+    def traffic(self) -> int:
+        """The bytes of all messages sent and received so far."""
+        with self._lock:
+            return sum(link.sent + link.received for link in self._open.values())
+
     def shared_key(self, peer: str, *purpose: str) -> bytes:
         """32 bytes known to this party and the peer alone, new for every job and purpose."""
         label = json.dumps(purpose).encode()
@@ -73,7 +79,7 @@ class Link:
     """
 
     def __init__(self, links: Links, peer: str, lane: str) -> None:
-        self.peer = peer
+        self.peer, self.sent, self.received = peer, 0, 0
         self._links, self._lane = links, lane
         self._sealer = AESGCM(links.shared_key(peer, "link", links.me, peer, lane))
         self._opener = AESGCM(links.shared_key(peer, "link", peer, links.me, lane))
@@ -88,7 +94,8 @@ class Link:
 
     def send(self, message: Record) -> None:
         parts = encode(message)
-        self._links.observe(Crossing("sent", self.peer, self._lane, message, sum(map(len, parts))))
+        self.sent += (size := sum(map(len, parts)))
+        self._links.observe(Crossing("sent", self.peer, self._lane, message, size))
         for chunk in chunks(parts):
             self._links.transport.put(self.peer, self._lane, self._seal(chunk))
 
@@ -101,6 +108,7 @@ class Link:
                 want not in (None, size) for want, size in zip(wanted, found, strict=True)
             ):
                 raise malformed(self.peer, kind, f"{field} has shape {found}, not {wanted}")
+        self.received += size
         self._links.observe(Crossing("received", self.peer, self._lane, message, size))
         return message
 
