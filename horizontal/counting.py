@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Words
 
 STEPS = Algorithm()
@@ -67,6 +68,7 @@ def survey(silos: Silos, columns: int, wanted: Wanted) -> Cells:
 
 
 @STEPS.step
+@additive
 def _count(site: Site, column: Ints, start: Words, bits: Ints) -> tuple[Ints, Words]:
     """For each cell: the rows in each sixteenth, and a random word if any is past its first value.
 
@@ -84,6 +86,7 @@ def _count(site: Site, column: Ints, start: Words, bits: Ints) -> tuple[Ints, Wo
 
 
 @STEPS.step
+@additive
 def _free(site: Site) -> None:
     del site.state.sorted
 

@@ -4,11 +4,13 @@ Such a column has values at only a few silos, is empty at a few and full at all 
 constant at each silo, as a hospital's name is. It then does what a term for a site does.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import whole_silo
 from horizontal.tags import tags
 from unpooled.arrays import Flags, Ints
 from unpooled.errors import PolicyError
@@ -24,6 +26,12 @@ class Outline(NamedTuple):
     constant: str | None  # its one value, if it has just one
 
 
+def joined(parts: Sequence[Outline]) -> Outline:
+    values, gaps, _ = zip(*parts, strict=True)
+    constants = {part.constant for part in parts if part.values}
+    return Outline(sum(values), sum(gaps), constants.pop() if len(constants) == 1 else None)
+
+
 def check(silos: Silos, names: list[str]) -> None:
     """An earlier step has put each column's Outline in `site.state.outlines`."""
     least = silos.min_silos
@@ -37,6 +45,7 @@ def check(silos: Silos, names: list[str]) -> None:
 
 
 @STEPS.step
+@whole_silo
 def _flags(site: Site, enough: int) -> Flags:
     flags = [
         (values, values >= enough, gaps and not values, gaps and values, constant is not None)
@@ -46,6 +55,7 @@ def _flags(site: Site, enough: int) -> Flags:
 
 
 @STEPS.step
+@whole_silo
 def _constants(site: Site, columns: Ints) -> Ints:
     constants = [site.state.outlines[place].constant for place in columns]
     tagged = tags(site, [f"{place} {word}" for place, word in zip(columns, constants, strict=True)])
@@ -54,6 +64,7 @@ def _constants(site: Site, columns: Ints) -> Ints:
 
 
 @STEPS.step
+@whole_silo
 def _consent(site: Site, names: list[str], min_silos: int) -> int:
     if "site_terms" not in site.job.policy.disclosures:
         raise PolicyError(

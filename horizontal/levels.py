@@ -5,16 +5,20 @@
    count, spells the level.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from horizontal import counting
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import each, whole_silo
 from horizontal.tags import tags
 from unpooled.arrays import Floats, Ints
 from unpooled.errors import StoppedError
 from unpooled.tables.cells import NO_NUMBER
+from unpooled.tables.column import Column
 from unpooled.tables.features import MAX_LEVELS
 
 STEPS = Algorithm(counting.STEPS)
@@ -51,38 +55,51 @@ def _divide(totals: Ints, counts: Ints) -> Ints:
 
 
 @STEPS.step
+@whole_silo
 def _tag(site: Site, names: list[str], as_written: list[str]) -> None:
-    columns = [site.table.levels(name) for name in names]
-    for name in as_written:
-        column = site.table.column(name)
+    held = Counter[tuple[int, str]]()
+    for found in each(site, partial(_count_levels, names, as_written)):
+        for number, counts in enumerate(found):
+            held.update({(number, level): count for level, count in counts.items()})
+    tagged = tags(site, [f"{number} {level}" for number, level in held])
+    tag_of = dict(zip(held, tagged.tolist(), strict=True))
+    site.state.levels = {tag_of[key]: (key[1].encode(), count) for key, count in held.items()}
+
+    def sort(part: Site) -> None:
+        part.state.sorted = []
+        for number, counts in enumerate(vars(part.state).pop("level_counts")):
+            own = np.array([tag_of[number, level] for level in counts])
+            order = own.argsort()
+            part.state.sorted.append(own[order].repeat(np.fromiter(counts.values(), int)[order]))
+
+    each(site, sort)
+
+
+def _count_levels(names: list[str], as_written: list[str], part: Site) -> list[dict[str, int]]:
+    def counted(levels: list[str], places: Ints) -> dict[str, int]:
+        counts = zip(levels, np.bincount(places).tolist(), strict=False)
+        return {level: count for level, count in counts if count}
+
+    def spelt(column: Column) -> dict[str, int]:
         if isinstance(column.content, np.ndarray):
-            columns.append(([], np.empty(0, np.int64)))
-        else:
-            columns.append((column.distinct[0].to_pylist(), site.table.pick(column.distinct[1])))
-    held = [
-        (number, levels[place], int(count))
-        for number, (levels, places) in enumerate(columns)
-        for place, count in enumerate(np.bincount(places))
-        if count
-    ]
-    tagged = tags(site, [f"{number} {level}" for number, level, _ in held])
-    numbers, counts = (np.array([entry[at] for entry in held], np.int64) for at in (0, 2))
-    site.state.sorted = [
-        np.sort(np.repeat(tagged[numbers == number], counts[numbers == number]))
-        for number in range(len(columns))
-    ]
-    site.state.levels = {
-        tag: (level.encode(), count) for tag, (_, level, count) in zip(tagged, held, strict=True)
-    }
+            return {}
+        return counted(column.distinct[0].to_pylist(), part.table.pick(column.distinct[1]))
+
+    found = [counted(*part.table.levels(name)) for name in names]
+    found += [spelt(part.table.column(name)) for name in as_written]
+    part.state.level_counts = found
+    return found
 
 
 @STEPS.step
+@whole_silo
 def _lengths(site: Site, common: Floats) -> Ints:
     held = [site.state.levels.get(tag, (b"", 0)) for tag in common]
     return np.array([count * len(word) for word, count in held], np.int64)
 
 
 @STEPS.step
+@whole_silo
 def _letters(site: Site, common: Floats, lengths: Ints) -> Ints:
     held = [site.state.levels.get(tag, (b"", 0)) for tag in common]
     padded = (word.ljust(size)[:size] for (word, _), size in zip(held, lengths, strict=True))

@@ -10,6 +10,7 @@ import numpy as np
 
 from horizontal import fitted, moments, schema
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive, total, whole_silo
 from horizontal.terms import choose_terms
 from unpooled.arrays import Floats
 from unpooled.errors import DataError
@@ -139,14 +140,17 @@ def _symmetric(upper: Floats) -> Floats:
 
 
 @ALGORITHM.step
+@whole_silo
 def _site_rows(site: Site, min_rows: int) -> Any:
     site.require("site_terms")
-    if site.table.rows < max(min_rows, site.job.policy.min_rows):
+    rows = total(site, lambda part: part.table.rows)
+    if rows < max(min_rows, site.job.policy.min_rows):
         raise DataError("It has too few rows for a term of its own. Fit without site_terms.")
-    return site.table.rows * (np.array(site.job.silos) == site.job.me)
+    return rows * (np.array(site.job.silos) == site.job.me)
 
 
 @ALGORITHM.step
+@additive
 def _load(site: Site, objective: Objective, site_terms: bool) -> tuple[float, float, float]:
     code = []
     if site_terms:
@@ -158,6 +162,7 @@ def _load(site: Site, objective: Objective, site_terms: bool) -> tuple[float, fl
 
 
 @ALGORITHM.step
+@additive
 def _gram(site: Site, terms: Terms, mean_weight: float) -> Floats:
     weight = site.state.target.weight / mean_weight
     (gram,) = _over_blocks(site, terms, lambda design, rows: [glm.gram(design, weight[rows])])
@@ -165,19 +170,24 @@ def _gram(site: Site, terms: Terms, mean_weight: float) -> Floats:
 
 
 @ALGORITHM.step
+@whole_silo
 def _derivatives(
     site: Site, objective: Objective, terms: Terms, coefficients: Floats, mean_weight: float
 ) -> tuple[bool, float, Floats, Floats]:
     """The first says that they overflowed, as a step too long may make them."""
-    y, weight, offset, _ = site.state.target
 
-    def of_block(design: Floats, rows: slice) -> Derivatives:
-        with np.errstate(all="ignore"):
-            shares = weight[rows] / mean_weight
-            return glm.derivatives(objective, coefficients, design, y[rows], shares, offset[rows])
+    def of_part(part: Site) -> tuple[float, Floats, Floats]:
+        y, weight, offset, _ = part.state.target
 
-    loss, gradient, hessian = _over_blocks(site, terms, of_block)
-    hessian = hessian[np.triu_indices(len(hessian))]
+        def of_block(design: Floats, rows: slice) -> Derivatives:
+            with np.errstate(all="ignore"):
+                own = y[rows], weight[rows] / mean_weight, offset[rows]
+                return glm.derivatives(objective, coefficients, design, *own)
+
+        loss, gradient, hessian = _over_blocks(part, terms, of_block)
+        return loss, gradient, hessian[np.triu_indices(len(hessian))]
+
+    loss, gradient, hessian = total(site, of_part)
     if all((np.abs(part) < _MAX_SUM).all() for part in (loss, gradient, hessian)):
         return False, loss, gradient, hessian
     return True, 0.0, np.zeros_like(gradient), np.zeros_like(hessian)
@@ -189,11 +199,11 @@ def _over_blocks(site: Site, terms: Terms, sums: Callable[[Floats, slice], Any])
     blocks = [slice(start, start + size) for start in range(0, max(1, site.table.rows), size)]
 
     def add(parts: Any) -> list[Any]:
-        total = list(next(parts))
+        added = list(next(parts))
         with np.errstate(all="ignore"):
             for part in parts:
-                total = [one + other for one, other in zip(total, part, strict=True)]
-        return total
+                added = [one + other for one, other in zip(added, part, strict=True)]
+        return added
 
     def of_share(share: list[slice]) -> list[Any]:
         return add(sums(terms.standardised(site.state.values[:, rows]), rows) for rows in share)

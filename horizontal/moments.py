@@ -8,6 +8,7 @@ import numpy as np
 
 from horizontal import quantiles
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive
 from horizontal.schema import Agreed
 from unpooled.arrays import Flags, Floats, Ints
 from unpooled.errors import DataError
@@ -59,6 +60,7 @@ def together(table: Table, count: int, flags: Callable[[Table], list[Flags]]) ->
 
 
 @STEPS.step
+@additive
 def shared_gaps(site: Site, places: list[int]) -> Ints:
     """For each pair of these variables, the rows in which both are missing or rare."""
     variables = [site.state.schema.variables[place] for place in places]
@@ -68,11 +70,13 @@ def shared_gaps(site: Site, places: list[int]) -> Ints:
 
 
 @STEPS.step
+@additive
 def _totals(site: Site, names: list[str]) -> Floats:
     return np.array([np.nansum(site.table.numbers(name)) for name in names])
 
 
 @STEPS.step
+@additive
 def _distances(site: Site, names: list[str], means: Floats) -> tuple[Floats, Ints]:
     distance, above = np.empty(len(names)), np.empty(len(names), np.int64)
     for place, name in enumerate(names):

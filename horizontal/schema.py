@@ -8,13 +8,15 @@
 """
 
 from collections import Counter
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from horizontal import exposure, levels, roster
+from horizontal import exposure, levels, partitions, roster
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive, whole_silo
 from horizontal.tags import tags
 from unpooled.arrays import Flags, Floats, Ints, Record
 from unpooled.errors import DataError, SpecError
@@ -173,14 +175,18 @@ def _agree_names(silos: Silos, objective: Objective | None) -> list[str]:
 
 
 @STEPS.revealing_step(None)
+@whole_silo
 def _tag_columns(site: Site, objective: Objective | None) -> ColumnTags:
-    data = site.data
-    for role in filter(None, (data.label, data.weight, data.offset)):
-        site.table.column(role)
-    if objective is None:
-        data = data.model_copy(update=dict.fromkeys(("label", "weight", "offset")))
-    site.state.weighted = data.weight is not None
-    names = feature_names(site.table, data)
+    def features(part: Site) -> list[str]:
+        data = part.data
+        for role in filter(None, (data.label, data.weight, data.offset)):
+            part.table.column(role)
+        if objective is None:
+            data = data.model_copy(update=dict.fromkeys(("label", "weight", "offset")))
+        part.state.weighted = data.weight is not None
+        return feature_names(part.table, data)
+
+    names = partitions.each(site, features)[0]
     if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
         raise DataError(f"Two columns are named {twice[0]!r} but for case or spaces. Rename one.")
     site.state.names = dict(zip(tags(site, list(map(fold, names))), names, strict=True))
@@ -188,6 +194,7 @@ def _tag_columns(site: Site, objective: Objective | None) -> ColumnTags:
 
 
 @STEPS.revealing_step(None)
+@whole_silo
 def _name_columns(site: Site, asked: Floats) -> ColumnNames:
     return ColumnNames(names=[site.state.names.get(tag, "") for tag in asked])
 
@@ -205,12 +212,16 @@ def _agree_kinds(silos: Silos, names: list[str]) -> tuple[list[Kind], Flags]:
 
 
 @STEPS.step
+@whole_silo
 def _vote(site: Site, names: list[str]) -> tuple[Flags, Flags, Flags]:
-    table, data = site.table, site.data
+    header, data = partitions.each(site, lambda part: part.table.header)[0], site.data
+    codes = header.select(data.categorical)
     site.state.kinds = kinds = []
     meant = np.zeros((len(names), len(_BLANKS)), np.bool_)
-    for place, feature in enumerate(learn_features(table, names, data.categorical)):
-        column = table.column(feature.name)
+    for place, name in enumerate(names):
+        declared = header.find(name) in codes
+        table = partitions.for_typing(site, name, declared)
+        (feature,), column = learn_features(table, [name], [name] * declared), table.column(name)
         if feature.levels is not None:
             kinds.append(None if MISSING.issuperset(column.levels[0]) else "category")
             meant[place] = ~np.isin(_BLANKS, list(missing_levels(set(column.levels[0]))))
@@ -218,26 +229,36 @@ def _vote(site: Site, names: list[str]) -> tuple[Flags, Flags, Flags]:
             typed = column.quantities
             kinds.append(None if typed is None or np.isnan(typed.values).all() else typed.kind)
     votes = np.array([[kind == each for each in _KINDS] for kind in kinds], np.bool_)
-    found = [table.find(name) is not None for name in (*data.exclude, *data.categorical)]
+    found = [header.find(name) is not None for name in (*data.exclude, *data.categorical)]
     return votes.reshape(-1, len(_KINDS)), meant, np.array(found, np.bool_)
 
 
 @STEPS.step
+@whole_silo
 def _choose_rows(
     site: Site, names: list[str], kinds: list[Kind], blanks: Flags, complete: bool, enough: int
 ) -> tuple[bool, bool, bool]:
-    table = site.table
     for name, kind, own in zip(names, kinds, site.state.kinds, strict=True):
         if own not in (kind, None):
             raise DataError(
                 f"Column {name!r} holds {_HOLDS[own]} here, and {_HOLDS[kind]} at other silos. "
                 "Write it alike at all, or name it in categorical= or exclude=."
             )
-    site.state.blanks = {
+    words = {
         name: set(compress(_BLANKS, flags))
         for name, kind, flags in zip(names, kinds, blanks, strict=True)
         if kind == "category"
     }
+    outlines = partitions.each(site, partial(_keep_rows, names, words, complete))
+    site.state.outlines = list(map(exposure.joined, zip(*outlines, strict=True)))
+    rows, held, dropped = partitions.total(site, _rows)
+    return rows >= enough, held > 0, rows + dropped > 0
+
+
+def _keep_rows(
+    names: list[str], blanks: dict[str, set[str]], complete: bool, site: Site
+) -> list[exposure.Outline]:
+    table, site.state.blanks = site.table, blanks
     kept = (
         read_weights(table, site.data) > 0 if site.state.weighted else np.ones(table.rows, np.bool_)
     )
@@ -246,8 +267,11 @@ def _choose_rows(
     if not kept.all():
         site.table = table.take(np.flatnonzero(kept))
     site.state.dropped = table.rows - site.table.rows
-    site.state.outlines = [_outline(site, name) for name in names]
-    return site.table.rows >= enough, site.held.rows > 0, table.rows > 0
+    return [_outline(site, name) for name in names]
+
+
+def _rows(site: Site) -> tuple[int, int, int]:
+    return site.table.rows, site.held.rows, site.state.dropped
 
 
 def _outline(site: Site, name: str) -> exposure.Outline:
@@ -260,17 +284,21 @@ def _outline(site: Site, name: str) -> exposure.Outline:
 
 
 @STEPS.step
+@whole_silo
 def _count_rows(site: Site) -> tuple[int, int, int]:
-    roster.remember_part(site.job, site.data, site.table.rows > 0)
-    return site.table.rows, site.held.rows, site.state.dropped
+    counts = partitions.total(site, _rows)
+    roster.remember_part(site.job, site.data, counts[0] > 0)
+    return counts
 
 
 @STEPS.step
+@whole_silo
 def _count_values(site: Site) -> Ints:
     return np.array([outline.values for outline in site.state.outlines], np.int64)
 
 
 @STEPS.step
+@additive
 def _adopt(site: Site, agreed: Schema, objective: Objective | None) -> int:
     """Check the labels, and count those of the training rows that are not zero."""
     site.state.schema = agreed

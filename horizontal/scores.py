@@ -5,6 +5,7 @@ import numpy as np
 from horizontal import counting, schema
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.counting import Cells
+from horizontal.partitions import additive, total, whole_silo
 from horizontal.quantiles import well_filled
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
@@ -68,13 +69,19 @@ def quality(silos: Silos, objective: Objective, classes: int, name: str = "toget
 
 
 @STEPS.step
+@whole_silo
 def _count(site: Site, objective: Objective, enough: int) -> tuple[int, int]:
-    weight = schema.read_target(site, site.held, objective).weight
-    site.held = site.held.take(np.flatnonzero(weight))
-    return site.held.rows, site.held.rows >= enough
+    def weighed(part: Site) -> int:
+        weight = schema.read_target(part, part.held, objective).weight
+        part.held = part.held.take(np.flatnonzero(weight))
+        return part.held.rows
+
+    rows = total(site, weighed)
+    return rows, rows >= enough
 
 
 @STEPS.step
+@additive
 def _sort(site: Site, name: str) -> None:
     predicted: Predicted = site.state.predicted[name]
     if not np.isfinite(predicted.means).all():
@@ -83,6 +90,7 @@ def _sort(site: Site, name: str) -> None:
 
 
 @STEPS.step
+@additive
 def _sums(site: Site, name: str, edges: list[Floats]) -> tuple[Floats, ...]:
     predicted: Predicted = site.state.predicted[name]
     return predicted.error_sums(), *predicted.group_sums(edges)

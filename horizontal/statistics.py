@@ -6,6 +6,7 @@ import numpy as np
 
 from horizontal import moments, quantiles, schema, small_cells
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive
 from horizontal.schema import Agreed
 from unpooled.arrays import Flags, Floats, Ints
 from unpooled.errors import SpecError
@@ -166,6 +167,7 @@ def _cross(silos: Silos, rows: int, down: Column, across: Column) -> Cross:
 
 
 @ALGORITHM.step
+@additive
 def _powers(site: Site, names: list[str], mean: Floats, scale: Floats) -> Floats:
     sums = np.empty((2, len(names)))
     for place, name in enumerate(names):
@@ -175,6 +177,7 @@ def _powers(site: Site, names: list[str], mean: Floats, scale: Floats) -> Floats
 
 
 @ALGORITHM.step
+@additive
 def _histograms(site: Site, names: list[str], edges: list[Floats]) -> Ints:
     counts = [np.empty(0, np.int64)]
     for name, own in zip(names, edges, strict=True):
@@ -185,6 +188,7 @@ def _histograms(site: Site, names: list[str], edges: list[Floats]) -> Ints:
 
 
 @ALGORITHM.step
+@additive
 def _products(site: Site, names: list[str], mean: Floats, scale: Floats) -> tuple[Ints, Floats]:
     """For each pair x, y, over the rows that have both: their count, and Σx, Σx² and Σxy."""
     sums = np.zeros((4, len(names), len(names)))
@@ -196,6 +200,7 @@ def _products(site: Site, names: list[str], mean: Floats, scale: Floats) -> tupl
 
 
 @ALGORITHM.step
+@additive
 def _flag_tables(site: Site, names: list[str], mean: Floats) -> Ints:
     def sides(rows: Table) -> list[Flags]:
         columns = zip(map(rows.numbers, names), mean, strict=True)
@@ -205,6 +210,7 @@ def _flag_tables(site: Site, names: list[str], mean: Floats) -> Ints:
 
 
 @ALGORITHM.step
+@additive
 def _cross_counts(site: Site, down: Column, across: Column) -> Ints:
     shape = len(down.histogram) + 1, len(across.histogram) + 1
     cells = np.ravel_multi_index((_bins(site, down), _bins(site, across)), shape)

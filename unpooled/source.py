@@ -1,16 +1,21 @@
 """A dataset as a silo hands it to a role."""
 
+import functools
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from unpooled.errors import DataError
+
 
 @dataclass(frozen=True)
 class Source(os.PathLike[str]):
-    """A file, of which `unpooled.tables.read` shows only these columns (all, if None)."""
+    """A file or folder, of which `unpooled.tables.read` shows only these columns (all, if None)."""
 
     path: Path
     columns: tuple[str, ...] | None
+    digest: str | None = None  # as the audit log has it
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -23,3 +28,44 @@ def version_of(path: os.PathLike[str]) -> object:
     except OSError:
         return None  # reading says why
     return now.st_dev, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
+
+
+def files_of(folder: Path) -> list[Path]:
+    """A folder's partitions, in order. Names that begin with . or _ are their writers' notes."""
+    files = []
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith((".", "_")):
+            files += files_of(path) if path.is_dir() else [path]
+    return files
+
+
+def digest_of(source: os.PathLike[str]) -> str:
+    """A file's SHA-256. A folder's is that of what `sha256sum` prints for its partitions.
+
+    A file is hashed again only once it has changed.
+    """
+    try:
+        if not (path := Path(source)).is_dir():
+            return _digest(path, version_of(path))
+        lines = (f"{digest_of(file)}  {file.relative_to(path)}\n" for file in files_of(path))
+        return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+    except OSError as error:
+        raise DataError(
+            f"{Path(source).name} cannot be read: {error.strerror}. "
+            "Its operator should check [datasets] in its config.",
+            detail=str(error),
+        ) from None
+
+
+def check_unchanged(source: os.PathLike[str], digest: str) -> None:
+    """After reading: were those the bytes that the audit log names?"""
+    if digest_of(source) != digest or getattr(source, "digest", None) not in (None, digest):
+        raise DataError(f"{Path(source).name} changed while it was read. Submit the job again.")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _digest(path: Path, version: object) -> str:
+    if path.exists() and not path.is_file():
+        raise OSError(0, "It is a pipe or a device")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

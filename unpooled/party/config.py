@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from unpooled.cluster import is_protected
 from unpooled.errors import SpecError
 from unpooled.party.identity import Pin
 from unpooled.policy import Policy
@@ -47,6 +48,14 @@ def _check_url(url: str) -> str:
     if url.count("@") > 1:
         raise ValueError("write an @ in a user name or password as %40")
     return url
+
+
+def _check_cluster(address: str) -> str:
+    if not is_protected(address):
+        raise ValueError(
+            "write it as tls://host:port. It sees the silo's data, so tcp:// is for loopback only"
+        )
+    return address
 
 
 Address = Annotated[str, AfterValidator(_check_address)]
@@ -98,6 +107,7 @@ class Dataset(Spec):
 class SiloConfig(ServerConfig):
     datasets: dict[Name, Dataset] = {}
     policy: Policy = Policy()
+    cluster: Annotated[str, AfterValidator(_check_cluster)] | None = None  # a Dask scheduler
 
     @field_validator("datasets", mode="before")
     @classmethod

@@ -29,6 +29,7 @@ class Column:
     content: Floats | Texts  # text is stripped, and empty where the source has no value
     marks: cells.Marks
     is_text: bool  # by the caller's word
+    fault: DataError | None = None  # in typing it, found among rows that are held elsewhere
 
     @cached_property
     def distinct(self) -> tuple[pa.Array, Ints]:
@@ -39,6 +40,8 @@ class Column:
     @cached_property
     def quantities(self) -> cells.Quantities | None:
         """None for a column of words."""
+        if self.fault:
+            raise self.fault
         if isinstance(self.content, np.ndarray):
             return cells.Quantities(self.content, "number")
         words, places = self.distinct

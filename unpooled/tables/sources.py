@@ -5,7 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -20,6 +22,7 @@ from unpooled.tables.arrow import Texts, matches, texts, to_numpy
 from unpooled.tables.cells import EXACT, Marks
 from unpooled.tables.column import Column
 from unpooled.tables.delimited import Delimited, in_memory, inspect
+from unpooled.tables.folders import Share
 from unpooled.tables.frames import to_arrow
 from unpooled.tables.table import NO_ROWS, Header, Table
 
@@ -36,28 +39,47 @@ class Typed(NamedTuple):
     """A source whose columns come with types."""
 
     header: Header
-    fetch: Callable[[int], pa.ChunkedArray]
+    fetch: Callable[[list[int]], Iterable[pa.ChunkedArray]]  # by their places
     marks: Marks = Marks()
 
     def read(self, names: list[str], text: Collection[str]) -> dict[str, Floats | Texts]:
-        places = self.header.places
-        return {name: _content(name, self.fetch(places[name]), name in text) for name in names}
+        columns = zip(names, self.fetch([self.header.places[name] for name in names]), strict=True)
+        return {name: _content(name, cells, name in text) for name, cells in columns}
 
 
 def read(
     source: os.PathLike[str] | str | pd.DataFrame,
     text: Iterable[str] = (),
     only: Iterable[str] | None = None,
+    share: Share | None = None,
 ) -> Table:
-    """`text` columns are never typed as numbers. `only` limits the columns that are loaded."""
+    """`text` columns are never typed as numbers. `only` limits the columns that are loaded.
+
+    `share` limits a folder to some of its files.
+    """
     if not isinstance(source, str | os.PathLike):
         frame = to_arrow(source)
-        return _load(Typed(Header(frame.column_names), frame.column), text, only, None)
-    path = Path(source).expanduser()
-    try:
         return _load(
-            _open(path), text, only, source.columns if isinstance(source, Source) else None
+            Typed(Header(frame.column_names), partial(map, frame.column)), text, only, None
         )
+    path = Path(source).expanduser()
+    with _naming(path):
+        allowed = source.columns if isinstance(source, Source) else None
+        if not path.is_dir():
+            return _load(_open(path), text, only, allowed)
+        share = share or Share.of(path)
+        return _load(Typed(Header(share.schema.names), share.fetch), text, only, allowed, False)
+
+
+def shares_of(folder: os.PathLike[str], most: int) -> list[Share]:
+    with _naming(Path(folder)):
+        return Share.of(Path(folder)).split(most)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except DataError as error:
         raise DataError(f"{path.name}: {error}", detail=error.detail) from None
     except (OSError, UnicodeError, pa.ArrowException) as error:
@@ -71,6 +93,7 @@ def _load(
     text: Iterable[str],
     only: Iterable[str] | None,
     allowed: Iterable[str] | None,
+    ordered: bool = True,
 ) -> Table:
     header = source.header
     if allowed is not None:
@@ -89,7 +112,8 @@ def _load(
         content = contents.pop(name)
         if not isinstance(content, np.ndarray):
             content = pc.utf8_trim(content, " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff")
-            _refuse_totals(content)
+            if ordered:
+                _refuse_totals(content)
         columns[name] = Column(name, content, source.marks, name in as_text)
     pa.default_memory_pool().release_unused()
     return Table(header, columns, rows)
@@ -103,7 +127,7 @@ def _refuse_totals(cells: Texts) -> None:
 
 def _open(path: Path) -> Delimited | Typed:
     if path.exists() and not path.is_file():
-        raise DataError("This is a folder or a pipe. Name one file.")
+        raise DataError("This is a pipe or a device. Name a file.")
     with path.open("rb") as file:
         signature = file.read(4)
     if signature == b"PAR1":
@@ -127,7 +151,7 @@ def _parquet(path: Path) -> Typed:
             return file.read([names[place]], use_threads=False)[0]
         return pa.chunked_array([np.arange(notes[0]["start"], notes[0]["stop"], notes[0]["step"])])
 
-    return Typed(Header(names + [str(note["name"]) for note in notes]), fetch)
+    return Typed(Header(names + [str(note["name"]) for note in notes]), partial(map, fetch))
 
 
 def _sheet_as_csv(path: Path) -> bytes:
