@@ -9,6 +9,7 @@ from unpooled.analyst.jobs import JobHandle
 from unpooled.analyst.models import VerticalModel
 from unpooled.analyst.vertical_models import VerticalLinear
 from unpooled.errors import SpecError
+from unpooled.models.averaged import AveragedModel
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.trees import HorizontalTrees
 from unpooled.specs import (
@@ -22,8 +23,18 @@ from unpooled.specs import (
     TreeSpec,
     Vertical,
 )
+from unpooled.strategies import (
+    AveragedSpec,
+    FedAvg,
+    LinearSVM,
+    NeuralNetwork,
+    PlugInModel,
+    Rounds,
+    Strategy,
+)
 from unpooled.tasks import (
     AnyTask,
+    FitAveraged,
     FitLinear,
     FitOpenTrees,
     FitSealedTrees,
@@ -33,14 +44,20 @@ from unpooled.tasks import (
     VerticalLinearFit,
 )
 
-Model = VerticalModel | VerticalLinear | HorizontalLinear | HorizontalTrees
+Model = VerticalModel | VerticalLinear | HorizontalLinear | HorizontalTrees | AveragedModel
+AnySpec = TreeSpec | LinearSpec | AveragedSpec
+_ONLY_AVERAGED = LinearSVM | NeuralNetwork | PlugInModel
 
 
-def task_for(spec: TreeSpec | LinearSpec, data: Vertical | Horizontal) -> AnyTask:
-    for given in (spec, data):
+def task_for(
+    spec: AnySpec, data: Vertical | Horizontal, strategy: Strategy | None = None
+) -> AnyTask:
+    for given in (spec, data, strategy):
         if isinstance(cast(object, given), type):
             name = cast(type, given).__name__
             raise SpecError(f"{name} is a class. Give {name}(...), with its settings.")
+    if strategy is not None or isinstance(spec, _ONLY_AVERAGED):
+        return _averaging(spec, data, FedAvg() if strategy is None else strategy)
     match spec, data:
         case BoostedTrees(), Vertical(disclosure="open"):
             return FitOpenTrees(spec=spec, data=data)
@@ -59,10 +76,25 @@ def task_for(spec: TreeSpec | LinearSpec, data: Vertical | Horizontal) -> AnyTas
     )
 
 
+def _averaging(spec: AnySpec, data: Vertical | Horizontal, strategy: Strategy) -> FitAveraged:
+    if not isinstance(strategy, Rounds):
+        raise SpecError(
+            "strategy= takes FedSGD(), FedAvg(), FedProx(), QFedAvg() or Ditto(). "
+            "A robust rule goes inside it: FedAvg(robust=Clip())."
+        )
+    if not (isinstance(spec, LinearModel | _ONLY_AVERAGED) and isinstance(data, Horizontal)):
+        raise SpecError(
+            f"A {type(spec).__name__} on {type(data).__name__} data cannot be trained by "
+            "averaging. That takes a LinearModel, LinearSVM, NeuralNetwork or PlugInModel, and "
+            "Horizontal data."
+        )
+    return FitAveraged(spec=spec, data=data, strategy=strategy)
+
+
 def model_of(job: JobHandle, folder: Path) -> Model:
     """The finished job's model, noted in the analyst's folder. Call it from the public method."""
     model = _fetch(job)
-    cautions = list(model.warnings) if isinstance(model, VerticalLinear | HorizontalLinear) else []
+    cautions = [] if isinstance(model, VerticalModel | HorizontalTrees) else list(model.warnings)
     if isinstance(model, VerticalModel | VerticalLinear):
         model.save(folder / "models" / f"{job.id}.json")  # or its pieces could be orphaned
     else:
@@ -83,6 +115,8 @@ def _fetch(job: JobHandle) -> Model:
             return VerticalLinear(id=job.id, spec=task.spec, data=task.data, **fit)
         case FitLinear():
             return job.record(HorizontalLinear)
+        case FitAveraged():
+            return job.record(AveragedModel)
         case FitTrees():
             return job.record(HorizontalTrees)
     raise SpecError(f"Job {job.id} fits no model, so nothing is fetched later. Run it again.")
