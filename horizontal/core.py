@@ -3,7 +3,8 @@ broadcasts to them and sees their sums. See docs/plug-ins.md.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
@@ -14,12 +15,13 @@ from numpy.typing import NDArray
 from pydantic import Field, create_model
 
 from horizontal import roster
-from horizontal.secure_sum import Masks, Part
+from horizontal.secure_sum import Masks, pairwise
 from unpooled.arrays import Octets, Record
-from unpooled.errors import DataError, PolicyError, ProtocolError
+from unpooled.errors import DataError, PolicyError, ProtocolError, SpecError
 from unpooled.job import Job
 from unpooled.policy import Disclosure
 from unpooled.specs import Horizontal
+from unpooled.tasks import HorizontalTask
 from unpooled.wire.codec import M, decode, encode
 from unpooled.wire.link import Link
 
@@ -41,6 +43,9 @@ class Minimums(Record):
 class Call(Record):
     step: str | None  # None once the job is done
     arguments: Octets
+    roster: tuple[str, ...] | None = None  # None for all silos; empty if nothing is to be sent
+    number: int = 0  # of the masks' keys, which are new for each round and roster
+    round: int | None = None  # counts the calls that go on without a silo
 
 
 @dataclass
@@ -52,6 +57,9 @@ class Site:
     table: "Table"  # the rows to learn from
     held: "Table"  # the rows that `holdout` keeps back
     state: SimpleNamespace = field(default_factory=SimpleNamespace)  # kept from step to step
+    task: HorizontalTask = field(kw_only=True)  # as the analyst signed it
+    roster: tuple[str, ...] = ()  # the silos called to this step; none if nothing will leave
+    least: int = 0  # its sum is never opened over fewer silos
 
     def require(self, disclosure: Disclosure) -> None:
         """For a step that lets more be known than a total. The driver is not taken at its word."""
@@ -123,30 +131,69 @@ class Worker:
     """Runs one algorithm's steps at one silo. Only a step's own declaration decides what leaves."""
 
     def __init__(self, algorithm: Algorithm, site: Site) -> None:
-        self._steps, self._site = algorithm.steps, site
+        self._steps, self.site = algorithm.steps, site
         self._masks: Masks | None = None
+        self._keys = 0, site.job.silos  # the latest number, and its roster
+        self._remembered = False
 
     def answer(self, call: Call) -> Record | None:
-        job = self._site.job
+        step, result = self.run(call)
+        if step.returns is type(None) or not self.site.roster:
+            return None
+        if step.revealed:
+            revealed: Record = result
+            return revealed
+        if self._masks is None:
+            number, silos = self._keys
+            self._masks = Masks(pairwise(self.site.job, silos, str(number), *silos).values())
+        return self._masks.hide(arrays_of(result))
+
+    def run(self, call: Call) -> tuple[Step, Any]:
+        site = self.site
         if (step := self._steps.get(str(call.step))) is None:
             raise ProtocolError(
                 f"It was asked for {str(call.step)[:80]!r}, which is no step of this algorithm. "
                 "Check that every party runs the same version."
             )
         if step.disclosure:
-            self._site.require(step.disclosure)
+            site.require(step.disclosure)
+        site.roster = site.job.silos if call.roster is None else call.roster
+        site.least = max(len(site.roster), site.job.policy.min_silos)
+        if call.round is not None:
+            site.least = least_survivors(site.job.policy.min_silos, site.task.quorum, site.roster)
+        summed = site.roster and not step.revealed and step.returns is not type(None)
+        if summed:
+            self._check_roster(call)
         arguments, _ = decode(iter([call.arguments.tobytes()]), step.arguments, "The driver")
-        result = step.function(self._site, **dict(arguments))
-        if step.returns is type(None):
-            return None
-        if step.revealed:
-            revealed: Record = result
-            return revealed
-        if self._masks is None:
-            roster.remember(job, self._site.data)
-            self._masks = Masks(job)
-        values = result if isinstance(result, tuple) else [result]
-        return self._masks.hide([np.asarray(value) for value in values])
+        result = step.function(site, **dict(arguments))
+        if summed and not self._remembered:
+            roster.remember(site.job, site.data)
+            self._remembered = True
+        return step, result
+
+    def _check_roster(self, call: Call) -> None:
+        site, job, called = self.site, self.site.job, set(self.site.roster)
+        changes = call.round is not None or (call.number, site.roster) != self._keys
+        if (
+            not {job.me} <= called <= job.links.parties.intersection(job.silos)
+            or len(called) < max(site.least, len(site.roster))
+            or (changes and (site.task.deadline is None or call.number <= self._keys[0]))
+        ):
+            raise ProtocolError(
+                "It was asked for a sum over silos that the job or its policy does not allow, or "
+                "under old keys. Ask the coordinator's operator to look into it."
+            )
+        if changes:
+            site.require("dropouts")
+            self._keys, self._masks = (call.number, site.roster), None
+
+
+def least_survivors(min_silos: int, quorum: float, called: Sequence[str]) -> int:
+    return max(min_silos, math.ceil(quorum * len(called)))
+
+
+def arrays_of(result: Any) -> list[NDArray[Any]]:
+    return [np.asarray(value) for value in (result if isinstance(result, tuple) else [result])]
 
 
 @dataclass
@@ -166,16 +213,29 @@ class Silos:
         self, step: Callable[Concatenate[Site, P], None], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """Run a step that returns nothing, without waiting for it."""
-        self._map(step, "broadcast", args, kwargs)
+        self._tell(self._call(step, "broadcast", args, kwargs))
 
     def sum(
         self, step: Callable[Concatenate[Site, P], S], /, *args: P.args, **kwargs: P.kwargs
     ) -> S:
         """The exact total of a number, an array, or a tuple of two or more of those."""
-        arrays = self._total(self._map(step, "sum", args, kwargs))
-        totals: Any = tuple(array if array.ndim else array.item() for array in arrays)
-        result: S = totals if len(totals) > 1 else totals[0]
-        return result
+        total: S = _unpacked(self._add(self._call(step, "sum", args, kwargs)))
+        return total
+
+    def sum_of_survivors(
+        self,
+        step: Callable[Concatenate[Site, P], S],
+        among: Sequence[str],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> tuple[S | None, tuple[str, ...]]:
+        """One round's total over those of `among` that answer in time, and who they are.
+
+        If they are too few, nothing is opened, and this returns None and no one.
+        """
+        arrays, survivors = self._add_from(self._call(step, "sum", args, kwargs), among)
+        return _unpacked(arrays) if survivors else None, survivors
 
     def mean(
         self,
@@ -193,10 +253,25 @@ class Silos:
         self, step: Callable[Concatenate[Site, P], M], /, *args: P.args, **kwargs: P.kwargs
     ) -> dict[str, M]:
         """Each silo's own answer to a revealing step."""
-        own: Any = self._map(step, "gather", args, kwargs)
-        kind = self._steps[_name(step)].returns
-        answers = {link.peer: link.recv(kind) for link in self._links}
-        return {silo: answers.get(silo, own) for silo in self.job.silos}
+        call = self._call(step, "gather", args, kwargs)
+        return self._collect(call, self._steps[_name(step)].returns)
+
+    def gather_survivors(
+        self,
+        step: Callable[Concatenate[Site, P], M],
+        among: Sequence[str],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> dict[str, M]:
+        """One round's answers, from those of `among` that give them in time."""
+        call = self._call(step, "gather", args, kwargs)
+        return self._collect_from(call, among, self._steps[_name(step)].returns)
+
+    @property
+    def present(self) -> tuple[str, ...]:
+        """Those that are neither lost nor still busy with an earlier round."""
+        return self.job.silos
 
     @property
     def enough_rows(self) -> int:
@@ -211,22 +286,50 @@ class Silos:
             )
 
     def close(self) -> None:
-        for link in self._links:
-            link.send(Call(step=None, arguments=np.empty(0, np.uint8)))
+        self._tell(Call(step=None, arguments=np.empty(0, np.uint8)))
 
-    def _map(
-        self, function: Callable[..., Any], way: str, args: Any, kwargs: Any
-    ) -> Part | Record | None:
+    def _tell(self, call: Call) -> Any:
+        for link in self._links:
+            link.send(call)
+        return self._own.answer(call) if self._own and call.step else None
+
+    def _add(self, call: Call) -> list[NDArray[Any]]:
+        return self._total(self._tell(call))
+
+    def _collect(self, call: Call, kind: type[M]) -> dict[str, M]:
+        own = self._tell(call)
+        answers = {link.peer: link.recv(kind) for link in self._links}
+        return {silo: answers.get(silo, own) for silo in self.job.silos}
+
+    def _add_from(
+        self, call: Call, among: Sequence[str]
+    ) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
+        self._require_all(among)
+        return self._add(call), self.job.silos
+
+    def _collect_from(self, call: Call, among: Sequence[str], kind: type[M]) -> dict[str, M]:
+        self._require_all(among)
+        return self._collect(call, kind)
+
+    def _require_all(self, among: Sequence[str]) -> None:
+        if set(among) != set(self.job.silos):
+            raise SpecError(
+                "A job with no deadline needs every silo in every round. Call them all."
+            )
+
+    def _call(self, function: Callable[..., Any], way: str, args: Any, kwargs: Any) -> Call:
         step = self._steps[name := _name(function)]
         meant = "gather" if step.revealed else "broadcast" if step.returns is type(None) else "sum"
         if way != meant:
             raise TypeError(f"{name} is declared for silos.{meant}, not silos.{way}")
         by_place = dict(zip(step.arguments.model_fields, args, strict=False))
         raw = b"".join(encode(step.arguments(**by_place, **kwargs)))
-        call = Call(step=name, arguments=np.frombuffer(raw, np.uint8))
-        for link in self._links:
-            link.send(call)
-        return self._own.answer(call) if self._own else None
+        return Call(step=name, arguments=np.frombuffer(raw, np.uint8))
+
+
+def _unpacked(arrays: list[NDArray[Any]]) -> Any:
+    totals = tuple(array if array.ndim else array.item() for array in arrays)
+    return totals if len(totals) > 1 else totals[0]
 
 
 def _name(function: Callable[..., Any]) -> str:

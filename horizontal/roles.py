@@ -5,6 +5,7 @@ imported once a job needs them, so that a party starts quickly.
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from pkgutil import resolve_name
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 
 from horizontal import plug_ins, roster, secure_sum
 from horizontal.core import Algorithm, Call, Minimums, Silos, Site, Worker
+from horizontal.survivors import SurvivingSilos, serve_round
 from unpooled.arrays import Record
+from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.party.folder import COORDINATOR
 from unpooled.tasks import HorizontalTask, RunPlugIn
@@ -20,7 +23,15 @@ from unpooled.threads import one_blas_thread
 from unpooled.wire.link import Link
 
 
-def silo(job: Job, task: HorizontalTask) -> Record | None:
+def silo(
+    job: Job, task: HorizontalTask, misses: Callable[[int], bool] = lambda number: False
+) -> Record | None:
+    """A simulation gives `misses`, to lose this silo in the rounds of those numbers."""
+    if task.deadline is not None and task.data.aggregation == "paillier":
+        raise SpecError(
+            'Rounds that go on without a silo need aggregation="masks": under Paillier, the '
+            "job could not lose its lead silo. Leave aggregation= out."
+        )
     roster.check(job, task.data)
     if isinstance(task, RunPlugIn):
         plug_ins.check_allowed(job.policy, task.name)
@@ -28,7 +39,7 @@ def silo(job: Job, task: HorizontalTask) -> Record | None:
     one_blas_thread()
     if task.data.aggregation == "masks":
         link = job.links.to(COORDINATOR)
-        _serve(job, worker, link, link.send)
+        _serve(job, worker, link, link.send, misses)
         return None
 
     from horizontal import encrypted_sum
@@ -37,7 +48,7 @@ def silo(job: Job, task: HorizontalTask) -> Record | None:
         lead = encrypted_sum.Lead(job, task.data.key_bits)
         return _drive(job, task, lead.total, worker)
     sender = encrypted_sum.Sender(job, task.data.key_bits)
-    _serve(job, worker, job.links.to(job.silos[0]), sender.send)
+    _serve(job, worker, job.links.to(job.silos[0]), sender.send, misses)
     sender.close()
     return None
 
@@ -45,8 +56,7 @@ def silo(job: Job, task: HorizontalTask) -> Record | None:
 def coordinator(job: Job, task: HorizontalTask) -> Record | None:
     if task.data.aggregation == "masks":
         one_blas_thread()
-        links = [job.links.to(silo) for silo in job.silos]
-        return _drive(job, task, lambda _: secure_sum.add_parts(links), None)
+        return _drive(job, task, lambda _: secure_sum.add_parts(_links(job)), None)
 
     from horizontal import encrypted_sum
 
@@ -54,30 +64,47 @@ def coordinator(job: Job, task: HorizontalTask) -> Record | None:
     return None
 
 
-def _serve(job: Job, worker: Worker, driver: Link, send: Callable[[secure_sum.Part], None]) -> None:
+def _serve(
+    job: Job,
+    worker: Worker,
+    driver: Link,
+    send: Callable[[secure_sum.Part], None],
+    misses: Callable[[int], bool],
+) -> None:
     driver.send(_minimums(job))
     while (call := driver.recv(Call, arguments=(None,))).step is not None:
-        answer = worker.answer(call)
-        if isinstance(answer, secure_sum.Part):
+        if call.round is not None:
+            serve_round(worker, driver, call, misses(call.round))
+        elif isinstance(answer := worker.answer(call), secure_sum.Part):
             send(answer)
         elif answer is not None:
             driver.send(answer)
 
 
 def _drive(job: Job, task: HorizontalTask, total: Callable[..., Any], own: Worker | None) -> Record:
-    links = [job.links.to(silo) for silo in job.partners]
+    links = _links(job)
     if not isinstance(task, RunPlugIn):
         _algorithm(task)  # imported while the silos read their tables
     asked = [link.recv(Minimums) for link in links] + ([_minimums(job)] if own else [])
     algorithm = _algorithm(task)  # a plug-in only now: every silo has allowed it
     min_rows, min_silos = max(each.rows for each in asked), max(each.silos for each in asked)
-    silos = Silos(job, task.data, min_rows, min_silos, algorithm.steps, links, total, own)
-    if isinstance(task, RunPlugIn):
-        result: Record = plug_ins.drive(algorithm, silos, task)
-    else:
-        result = algorithm.drive(silos, task)
-    silos.close()
+    parts = job, task.data, min_rows, min_silos, algorithm.steps, links, total, own
+    with ExitStack() as stack:
+        if task.deadline is None:
+            silos = Silos(*parts)
+        else:
+            silos = surviving = SurvivingSilos(*parts, task.deadline, task.quorum)
+            stack.callback(surviving.release)
+        if isinstance(task, RunPlugIn):
+            result: Record = plug_ins.drive(algorithm, silos, task)
+        else:
+            result = algorithm.drive(silos, task)
+        silos.close()
     return result
+
+
+def _links(job: Job) -> list[Link]:
+    return [job.links.to(silo) for silo in job.partners if silo in job.links.parties]
 
 
 def _minimums(job: Job) -> Minimums:
@@ -97,4 +124,4 @@ def _site(job: Job, task: HorizontalTask) -> Site:
     table = read(job.source(task.data.dataset))
     held = held_out(table, task.data, task.seed)
     training = table.take(np.flatnonzero(~held)) if held.any() else table
-    return Site(job, task.data, training, table.take(np.flatnonzero(held)))
+    return Site(job, task.data, training, table.take(np.flatnonzero(held)), task=task)

@@ -5,7 +5,7 @@ Pairwise masks that cancel in the total: Bonawitz et al., ePrint 2017/281, witho
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,18 +30,17 @@ class Part(Record):
     words: Words
 
 
-class Masks:
-    """One for each silo and job. Its streams only move forward, so no mask serves twice."""
+def pairwise(job: Job, roster: Sequence[str], *purpose: str) -> dict[str, tuple[bytes, bool]]:
+    """1. Of each pair of silos, one adds the stream of their common key, and one subtracts it."""
+    peers = (peer for peer in roster if peer != job.me)
+    return {peer: (job.links.shared_key(peer, "masks", *purpose), job.me < peer) for peer in peers}
 
-    def __init__(self, job: Job) -> None:
-        # 1. Of each pair of silos, one adds their common stream and the other subtracts it.
-        self._streams = [
-            (
-                key_stream(job.links.shared_key(peer, "masks")),
-                np.add if job.me < peer else np.subtract,
-            )
-            for peer in job.partners
-        ]
+
+class Masks:
+    """Its streams only move forward, so no mask serves twice."""
+
+    def __init__(self, keys: Iterable[tuple[bytes, bool]]) -> None:
+        self._streams = [(key_stream(key), np.add if adds else np.subtract) for key, adds in keys]
         self._buffer = np.empty(_BLOCK + BLOCK_BYTES // 8, np.uint64)
 
     def hide(self, arrays: list[NDArray[Any]]) -> Part:

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple, Protocol
@@ -107,6 +108,7 @@ def take_part(
             unseal=party.identity.unseal,
             models=party.folder / "models",
             working=working,
+            record=partial(audit.record, job=job, attempt=attempt),
         )
         role = task.driver if party.name == COORDINATOR else task.role
         result: Record | None = resolve_name(str(role))(context, task)
@@ -148,6 +150,9 @@ def _meet(
     own = Hello(attempt=offer.attempt, request_digest=digest, public_key=public, head=head)
     signed = seat.join(party.sign(job, own))
     peers = {*request.silos, *([COORDINATOR] if request.task.driver else [])} - {party.name}
+    if request.task.deadline is not None and (absent := peers - {COORDINATOR, *signed}):
+        party.audit.record("left_out", job, attempt=offer.attempt, silos=sorted(absent))
+        peers -= absent
     secrets, heads = {}, [request.head]
     for peer in sorted(peers):
         hello = party.check(job, peer, signed.get(peer, b""), Hello)

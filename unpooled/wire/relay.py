@@ -30,13 +30,14 @@ class Relay:
         self._pipes: dict[tuple[str, str], dict[str, _Pipe]] = {}
         self._deaf: set[str] = set()
         self._finished: set[str] = set()
+        self._dropped: set[str] = set()
         self._stopped = ""
         self.bytes = 0
 
     def put(self, sender: str, receiver: str, lane: str, chunk: bytes) -> None:
         with self._lock:
             pipe = self._pipe(sender, receiver, lane)
-            while not self._stopped and receiver not in self._deaf:
+            while not self._stopped and receiver not in self._deaf and sender not in self._dropped:
                 if pipe.bytes < PIPE_BYTES and len(pipe.chunks) < PIPE_CHUNKS:
                     pipe.chunks.append(chunk)
                     pipe.bytes += len(chunk)
@@ -44,13 +45,13 @@ class Relay:
                     pipe.changed.notify_all()
                     return
                 pipe.changed.wait()
-            if self._stopped:
-                raise StoppedError(self._stopped)
+            self._raise_if_over(sender)
 
     def get(self, sender: str, receiver: str, lane: str) -> bytes:
         with self._lock:
             pipe = self._pipe(sender, receiver, lane)
-            while not self._stopped:
+            while True:
+                self._raise_if_over(sender, receiver)
                 if pipe.chunks:
                     pipe.bytes -= len(pipe.chunks[0])
                     pipe.changed.notify_all()
@@ -58,7 +59,6 @@ class Relay:
                 if sender in self._finished or receiver in self._deaf:
                     raise ended_early(sender, receiver)
                 pipe.changed.wait()
-            raise StoppedError(self._stopped)
 
     def stop_reading(self, party: str) -> None:
         """What is sent to the party from now on is dropped, so that no sender waits for it."""
@@ -73,11 +73,24 @@ class Relay:
             self._finished.add(party)
             self._wake_all()
 
+    def drop(self, party: str) -> None:
+        """The job goes on without the party. Whoever waits for it is told so, as is the party."""
+        with self._lock:
+            self._deaf.add(party)
+            self._dropped.add(party)
+            self._wake_all()
+
     def stop(self, reason: str) -> None:
         with self._lock:
             self._stopped = self._stopped or reason
             self._wake_all()
             self._pipes.clear()
+
+    def _raise_if_over(self, *parties: str) -> None:
+        if self._stopped:
+            raise StoppedError(self._stopped)
+        for party in self._dropped.intersection(parties):
+            raise StoppedError(f"The job went on without {party}.")
 
     def _pipe(self, sender: str, receiver: str, lane: str) -> _Pipe:
         lanes = self._pipes.setdefault((sender, receiver), {})
