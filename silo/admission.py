@@ -3,6 +3,7 @@
 import time
 from collections.abc import Set
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from silo import approvals
@@ -14,6 +15,7 @@ from unpooled.party.envelopes import Request
 from unpooled.party.folder import Party
 from unpooled.party.run import Admission, Seat
 from unpooled.source import Source
+from unpooled.tasks import PrivateTask
 from unpooled.wire.federation_pb2 import Offer
 from unpooled.wire.states import AWAITING_APPROVAL
 
@@ -34,6 +36,11 @@ def admit(
             f"Its policy refuses this job. {' '.join(reasons)} "
             f"Its operator may change [policy] in {CONFIG_NAME}."
         )
+    task = request.task
+    if isinstance(task, PrivateTask):
+        from silo import budgets  # OpenDP is slow to import
+
+        budgets.check(silo, offer.job, task)
     if reasons and approvals.decision(working) is None:
         question = approvals.Question(
             job=offer.job, analyst=offer.analyst, request=request, reasons=reasons
@@ -60,8 +67,18 @@ def admit(
             _start_over_if_reconfigured(silo)
         except SpecError:
             raise StoppedError("Its config no longer reads.") from None
+        paid_for = isinstance(task, PrivateTask) and name == task.data.dataset
+        if (dataset := silo.config.datasets.get(name)) and dataset.budget and not paid_for:
+            raise PolicyError(
+                f"Its dataset {name!r} has a privacy budget, so only private jobs may read it. "
+                "Fit or describe Horizontal data with privacy=Privacy(epsilon=...)."
+            )
         return open_dataset(silo, working, name)
 
+    if isinstance(task, PrivateTask):
+        return Admission(
+            by, granted, source, described, partial(budgets.charge, silo, offer.job, task)
+        )
     return Admission(by, granted, source, described)
 
 

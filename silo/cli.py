@@ -73,6 +73,19 @@ def reject(folder: Folder, job: Job, reason: Reason = "") -> None:
 
 
 @app.command()
+def budget(folder: Folder, as_json: AsJson = False) -> None:
+    """Show what private jobs have cost each dataset, and what its budget still covers."""
+    from silo import budgets  # OpenDP is slow to import
+
+    silo = open_party(folder, SiloConfig)
+    balances = [budgets.balance(silo, name) for name in silo.config.datasets]
+    if as_json:
+        typer.echo(json.dumps([balance.model_dump() for balance in balances]))
+    else:
+        typer.echo("\n".join(map(str, balances)) or "There is no dataset.")
+
+
+@app.command()
 def doctor(folder: Folder, as_json: AsJson = False) -> None:
     """Check the config, keys, connection, policy, datasets and audit log, and say what to fix."""
     from silo.doctor import examine  # slow to import, since it reads tables

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from unpooled.errors import SpecError
-from unpooled.specs import BoostedTrees, Horizontal, Spec
+from unpooled.specs import BoostedTrees, Horizontal, LinearModel, Spec
+from unpooled.strategies import LinearSVM, QFedAvg, Strategy
 
 Bounds = tuple[float, float] | tuple[datetime.date, datetime.date]
 Levels = Annotated[tuple[str | bool | int | float, ...], Field(min_length=1, max_length=255)]
@@ -20,7 +21,7 @@ _TREES = {
     "reg_lambda",
     "seed",
 }
-_NOT = {"lasso", "site_terms", "missing", "bits", "robust", "q"}  # of other models, and strategies
+_NOT = {"lasso", "site_terms", "missing", "bits", "robust"}  # of other models, and strategies
 
 
 class Budget(Spec):
@@ -62,15 +63,20 @@ class Privacy(Budget):
             raise ValueError('clip= is for unit="silo"')
         return self
 
-    def check(self, data: Horizontal, *specs: Spec, averaged: bool = False) -> None:
+    def check(
+        self, data: Horizontal, spec: Spec | None = None, strategy: Strategy | None = None
+    ) -> None:
         """Refuse what a private job cannot honour."""
-        if self.unit == "silo" and not averaged:
+        if self.unit == "silo" and strategy is None:
             raise SpecError('unit="silo" is for averaged models. Use unit="row".')
+        if self.unit == "row" and strategy and not isinstance(spec, LinearModel | LinearSVM):
+            raise SpecError(f'A {type(spec).__name__} is private only with unit="silo".')
+        if isinstance(strategy, QFedAvg):
+            raise SpecError("QFedAvg weighs silos by their losses, which are private. Use FedAvg.")
         asked = [name for name in ("weight", "offset", "holdout") if getattr(data, name)]
-        for spec in specs:
-            changed = spec.model_dump(exclude_defaults=True)
-            trees = isinstance(spec, BoostedTrees)
-            asked += [name for name in changed if (name not in _TREES if trees else name in _NOT)]
+        for given in filter(None, (spec, strategy)):
+            changed = set(given.model_dump(exclude_defaults=True))
+            asked += sorted(changed - _TREES if isinstance(given, BoostedTrees) else changed & _NOT)
         if asked:
             raise SpecError(f"A private job cannot honour {' or '.join(asked)}. Leave that out.")
 

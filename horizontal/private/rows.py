@@ -1,0 +1,156 @@
+"""A silo's rows as numbers. Each cell is read by itself, so that no row changes another's value,
+and none raises an error: a cell that does not read is missing.
+"""
+
+import datetime
+import secrets
+import zlib
+from contextlib import suppress
+
+import numpy as np
+
+from horizontal.core import Algorithm, Silos, Site
+from horizontal.private.noise import task_of
+from unpooled.arrays import Flags, Floats, Record
+from unpooled.errors import DataError, SpecError
+from unpooled.models.schema import Variable, in_order
+from unpooled.privacy import MAX_BOUND, Privacy
+from unpooled.specs import Horizontal, Objective, suggestion
+from unpooled.tables import Table, feature_names
+from unpooled.tables.cells import DAY_ZERO, fold, level
+from unpooled.tables.target import MAX_CLASSES, label_of
+
+STEPS = Algorithm()
+MAX_COLUMNS = 1000
+
+
+class Names(Record):
+    names: list[str]
+
+
+class Secret(Record):
+    seed: bytes
+
+
+def agree(silos: Silos, privacy: Privacy, objective: Objective | None) -> list[Variable]:
+    """The columns, from the headers and the spec alone. With an objective, the label is last."""
+    if objective:
+        label_of(silos.data, objective)
+    total, squares = silos.sum(_digest, objective)
+    # Names are shown only if all silos have them: in a file without a header they are cells.
+    if total**2 != len(silos.job.silos) * squares:
+        raise DataError("The silos' tables differ in columns. Name those in exclude=.")
+    names = silos.gather(_names, objective)[silos.job.silos[0]].names
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise DataError(f"A private job takes 1 to {MAX_COLUMNS:,} columns. Change exclude=.")
+    variables = _variables(names, silos.data, privacy, objective)
+    silos.broadcast(_load, objective)
+    return variables
+
+
+def _variables(
+    names: list[str], data: Horizontal, privacy: Privacy, objective: Objective | None
+) -> list[Variable]:
+    label = str(data.label)
+    levels = {fold(name): [str(word) for word in each] for name, each in privacy.levels.items()}
+    dated = {fold(n) for n, (low, _) in privacy.bounds.items() if isinstance(low, datetime.date)}
+    if unlisted := [name for name in data.categorical if fold(name) not in levels]:
+        raise SpecError(f"List the levels of {unlisted} in Privacy(levels=): they must be public.")
+
+    def variable(name: str) -> Variable:
+        if words := levels.get(fold(name)):
+            return Variable(name=name, kind="category", levels=in_order({*map(level, words)}))
+        return Variable(name=name, kind="date" if fold(name) in dated else "number")
+
+    variables = [variable(name) for name in names]
+    if objective in ("binary", "multiclass"):
+        classes = _classes(data, objective, levels.get(fold(label)))
+        variables.append(Variable(name=label, kind="category", levels=classes))
+    elif objective:
+        variables.append(Variable(name=label, kind="number"))
+    return variables
+
+
+def _classes(data: Horizontal, objective: Objective, given: list[str] | None) -> list[str]:
+    binary = objective == "binary"
+    spellings = {level(word): word for word in given or ["0", "1"] * binary}
+    if not 2 <= len(spellings) <= (2 if binary else MAX_CLASSES):
+        raise SpecError(
+            f"List the classes of {data.label!r} in Privacy(levels=): "
+            f"{'two' if binary else f'2 to {MAX_CLASSES}'} of them."
+        )
+    positive = None if data.positive is None else level(str(data.positive))
+    if positive is not None and positive not in spellings:
+        raise SpecError(f"List both classes of {data.label!r} in Privacy(levels=), with positive=.")
+    return [spellings[word] for word in sorted(in_order(spellings), key=lambda w: w == positive)]
+
+
+def values_of(table: Table, variable: Variable) -> Floats:
+    """Numbers, day numbers or places among the levels."""
+    column = table.column(variable.name)
+    if variable.levels is not None:
+        code_of = {level(word): code for code, word in enumerate(variable.levels)}
+        words, places = column.levels
+        return np.array([code_of.get(word, np.nan) for word in words], np.float64)[places]
+    if isinstance(column.content, np.ndarray):
+        values = column.content
+    else:
+        cells, places = column.distinct
+        values = np.array([_number(cell, variable) for cell in cells.to_pylist()])[places]
+    return np.where(np.abs(values) <= MAX_BOUND, values, np.nan)
+
+
+def day_number(day: datetime.date) -> float:
+    return (day - DAY_ZERO).days
+
+
+def _number(cell: str, variable: Variable) -> float:
+    with suppress(ValueError):
+        return float(level(cell))
+    if variable.kind == "date":
+        with suppress(ValueError):
+            return day_number(datetime.date.fromisoformat(cell[:10]))
+    return np.nan
+
+
+def _own_names(site: Site, objective: Objective | None) -> list[str]:
+    table, data, privacy = site.table, site.data, task_of(site).privacy
+    holdout = task_of(site).holdout
+    dates = [holdout[0]] if isinstance(holdout, tuple) else []
+    for name in filter(None, [data.label, *dates, *privacy.levels, *privacy.bounds]):
+        if table.find(name) is None:
+            raise DataError(f"The table has no column {name!r}.{suggestion(name, table.names)}")
+    unnamed = [name for name in table.names if fold(name).startswith("unnamed: ")]
+    label = data.label if objective else None
+    return feature_names(table, Horizontal(label=label, exclude=[*data.exclude, *dates, *unnamed]))
+
+
+@STEPS.step
+def _digest(site: Site, objective: Objective | None) -> tuple[int, int]:
+    digest = zlib.crc32(repr([fold(name) for name in _own_names(site, objective)]).encode()) >> 8
+    return digest, digest**2
+
+
+@STEPS.revealing_step(None)
+def _names(site: Site, objective: Objective | None) -> Names:
+    return Names(names=_own_names(site, objective))
+
+
+@STEPS.step
+def _load(site: Site, objective: Objective | None) -> None:
+    names = _own_names(site, objective)
+    variables = _variables(names, site.data, task_of(site).privacy, objective)
+    values, held = np.array([values_of(site.table, each) for each in variables]), _held(site)
+    site.state.values, site.state.held = values[:, ~held], values[:, held]
+
+
+def _held(site: Site) -> Flags:
+    """A share is drawn in secret: by a known draw, one more row would move all that follow it."""
+    holdout = task_of(site).holdout
+    if isinstance(holdout, tuple):
+        days = values_of(site.table, Variable(name=holdout[0], kind="date"))
+        return days >= day_number(holdout[1])
+    secret = site.job.restore("holdout", Secret) or Secret(seed=secrets.token_bytes(32))
+    site.job.checkpoint("holdout", secret)
+    draws = np.random.default_rng(int.from_bytes(secret.seed)).random(site.table.rows)
+    return draws < (holdout or 0)

@@ -1,0 +1,234 @@
+"""Where each column's values lie, from noisy counts.
+
+1. A column without bounds is counted by order of magnitude. The filled ones give its bounds.
+2. Every column is counted by level, or in equal ranges between its bounds.
+3. Where found bounds turn out far too wide, as for years, they are narrowed and 2 is repeated.
+"""
+
+import datetime
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from horizontal.core import Algorithm, Site
+from horizontal.private import clipping, noise, rows
+from horizontal.private.noise import Purse
+from unpooled.arrays import Floats, Ints, Record
+from unpooled.errors import DataError
+from unpooled.models.schema import Schema, Variable
+from unpooled.privacy import Privacy
+from unpooled.specs import Objective
+from unpooled.tables.cells import fold
+
+STEPS = Algorithm(rows.STEPS)
+CLEAR = 5  # deviations, which noise alone passes in one cell of three million
+_RANGES = 32
+_PASSES = 3
+_POWERS = 4.0 ** np.arange(-10, 26)
+_MAGNITUDES = np.r_[-_POWERS[::-1], _POWERS]
+
+
+class Axis(Record):
+    """Cell 0 holds the missing values, and each edge starts a cell after the first of the rest."""
+
+    column: int
+    edges: Floats
+
+
+@dataclass
+class Column:
+    place: int
+    variable: Variable
+    low: float
+    high: float
+    counts: Floats  # with noise, so some are negative; even until they are counted
+    missing: float = 0
+    deviation: float = 0  # of each count
+
+    def grid(self, ranges: int = _RANGES) -> Floats:
+        """The ends of its ranges. A level's code is the middle of one."""
+        if (levels := self.variable.levels) is not None:
+            return np.arange(len(levels) + 1) - 0.5
+        return np.linspace(self.low, self.high, ranges + 1)
+
+    def axis(self, ranges: int = _RANGES) -> Axis:
+        return Axis(column=self.place, edges=self.grid(ranges)[1:-1])
+
+    @property
+    def shares(self) -> Floats:
+        """Of the present rows, by cell. Equal cuts take out what the noise put in empty cells."""
+        falling, total = np.sort(self.counts)[::-1], max(self.counts.sum(), self.deviation)
+        cut = ((falling.cumsum() - total) / np.arange(1, len(falling) + 1)).max()
+        return np.asarray(np.maximum(self.counts - cut, 0) / total)
+
+    def moments(self) -> tuple[float, float]:
+        """A number's rough mean and spread."""
+        grid, shares = self.grid(len(self.counts)), self.shares
+        middles = (grid[1:] + grid[:-1]) / 2
+        mean = shares @ middles
+        return mean, math.sqrt(shares @ (middles - mean) ** 2 + (grid[1] - grid[0]) ** 2 / 12)
+
+
+@dataclass
+class Survey:
+    purse: Purse
+    columns: list[Column]  # with an objective, the label is last
+    rows: int
+
+    @property
+    def schema(self) -> Schema:
+        *variables, label = (column.variable for column in self.columns)
+        return Schema(variables=variables, classes=label.levels or [])
+
+    def start(self, objective: Objective) -> Floats:
+        """Each output's margin for the label's rough mean."""
+        label = self.columns[-1]
+        if label.variable.levels is None:
+            mean = label.moments()[0]
+            return np.array([math.log(max(mean, 1e-6)) if objective == "poisson" else mean])
+        logs = np.log(label.shares + 0.01)
+        return np.asarray(logs if objective == "multiclass" else logs[1:] - logs[0])
+
+    def reach(self, objective: Objective) -> float:
+        """The longest residual that counts in full."""
+        label = self.columns[-1]
+        if objective == "regression":
+            return 3 * label.moments()[1]
+        if objective == "poisson":
+            return max(2, 3 * label.moments()[1])
+        return math.sqrt(2) if objective == "multiclass" else 1
+
+    def facts(self, held_rows: int = 0) -> dict[str, Any]:
+        """The fields of a HorizontalResult."""
+        silos, privacy = self.purse.silos, self.purse.privacy
+        given = set(map(fold, privacy.bounds))
+        found = {
+            column.variable.name: (float(column.low), float(column.high))
+            for column in self.columns
+            if column.variable.levels is None and fold(column.variable.name) not in given
+        }
+        return {
+            "data": silos.data,
+            "silos": silos.job.silos,
+            "rows": self.rows,
+            "held_rows": held_rows,
+            "dropped_rows": 0,
+            "min_rows": silos.min_rows,
+            "privacy": privacy.model_copy(update={"bounds": privacy.bounds | found}),
+        }
+
+
+def survey(purse: Purse, objective: Objective | None, share: float) -> Survey:
+    """Each pass over all columns takes that share. With the silo as the unit, there is none."""
+    purse.silos.job.progress("surveying the columns", 0, 1)
+    variables = rows.agree(purse.silos, purse.privacy, objective)
+    columns = [_column(place, each, purse.privacy) for place, each in enumerate(variables)]
+    unbounded = [c for c in columns if c.variable.levels is None and math.isnan(c.low)]
+    if purse.privacy.unit == "silo":
+        _refuse(unbounded, 'have neither bounds nor levels, which unit="silo" needs')
+        return Survey(purse, columns, 0)
+
+    def count(chosen: list[Column], axes: list[Axis]) -> None:
+        spent = share * len(chosen) / len(columns)
+        found = tables(purse, spent, [[axis] for axis in axes], True)
+        for column, counts in zip(chosen, found, strict=True):
+            column.missing, column.counts = counts[0], counts[1:]
+            column.deviation = purse.deviation(spent) * math.sqrt(len(chosen))
+
+    count(unbounded, [Axis(column=column.place, edges=_MAGNITUDES) for column in unbounded])
+    _refuse(
+        [column for column in unbounded if not _bound(column)],
+        "hold text or dates, or too few numbers to show above the noise",
+    )
+    wide = columns
+    for left in reversed(range(_PASSES)):
+        count(wide, [column.axis() for column in wide])
+        wide = [c for c in unbounded if left and any(c is w for w in wide) and _narrow(c)]
+    _refuse([c for c in columns if _is_empty(c)], "hold next to nothing that fits the spec")
+    if objective and (label := columns[-1]).missing > (CLEAR + 1) * label.deviation:
+        raise DataError(
+            f"In about {label.missing:,.0f} rows the label {label.variable.name!r} is missing, or "
+            f"is not {label.variable.levels or 'a number'}. Check Privacy(levels=), or remove them."
+        )
+    totals = [column.missing + column.counts.sum() for column in columns]
+    weights = [1 / (len(column.counts) + 1) for column in columns]
+    return Survey(purse, columns, max(1, round(np.average(totals, weights=weights))))
+
+
+def tables(purse: Purse, share: float, asked: list[list[Axis]], survey: bool) -> list[Floats]:
+    """Rows by the cells of each list of axes."""
+    if not asked:
+        return []
+    shapes = [[len(axis.edges) + 2 for axis in axes] for axes in asked]
+    counts = purse.sum(_count, share, asked, survey) * math.sqrt(len(asked))
+    pieces = np.split(counts, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def _cells(values: Floats, edges: Floats) -> Ints:
+    # In edges that are out of order, one row's search would depend on the last one's.
+    return np.where(np.isnan(values), 0, 1 + np.sort(edges).searchsorted(values, "right"))
+
+
+@STEPS.step
+def _count(site: Site, share: float, asked: list[list[Axis]], survey: bool) -> Ints:
+    values, counts = site.state.values, []
+    for axes in asked:
+        shape = [len(axis.edges) + 2 for axis in axes]
+        cells = np.ravel_multi_index([_cells(values[a.column], a.edges) for a in axes], shape)
+        counts.append(
+            clipping.by_cell(np.ones((1, len(cells))), cells, math.prod(shape), len(asked))
+        )
+    return noise.release(site, share, np.hstack(counts)[0], survey=survey)
+
+
+def _column(place: int, variable: Variable, privacy: Privacy) -> Column:
+    bounds = {fold(name): ends for name, ends in privacy.bounds.items()}
+    ends = bounds.get(fold(variable.name), (math.nan, math.nan))
+    low, high = (rows.day_number(end) if isinstance(end, datetime.date) else end for end in ends)
+    return Column(place, variable, low, high, np.ones(len(variable.levels or [0])))
+
+
+def _bound(column: Column) -> bool:
+    """From the clearly filled magnitudes, and any next to them that are likely filled."""
+    counts = column.counts[1:-1] / column.deviation
+    if not len(filled := np.flatnonzero(counts > CLEAR)):
+        return False
+    first, last = filled[[0, -1]]
+    while first > 0 and counts[first - 1] > 2:
+        first -= 1
+    while last < len(counts) - 1 and counts[last + 1] > 2:
+        last += 1
+    ends = _MAGNITUDES[[first, last + 1]]
+    column.low, column.high = np.where(np.abs(ends) == _POWERS[0], 0, ends)
+    if column.low == column.high:  # only zeros showed
+        column.high = 1
+    return True
+
+
+def _narrow(column: Column) -> bool:
+    """If an eighth of the ranges hold all the rows, as far as the noise lets one tell."""
+    span, grid, counts = _RANGES // 8, column.grid(), column.counts
+    sums = np.convolve(counts, np.ones(span), "valid")
+    first, unseen = int(sums.argmax()), 3 * column.deviation * math.sqrt(_RANGES)
+    # Next to zero, the rest may be the few large values of a mostly empty column.
+    if grid[0] <= 0 <= grid[-1] or not counts.sum() - sums[first] < unseen < sums[first]:
+        return False
+    column.low, column.high = grid[max(first - 2, 0)], grid[min(first + span + 2, _RANGES)]
+    return True
+
+
+def _is_empty(column: Column) -> bool:
+    unseen = 3 * column.deviation * math.sqrt(len(column.counts))
+    return bool(column.counts.sum() < unseen < column.missing / 10)
+
+
+def _refuse(columns: list[Column], fault: str) -> None:
+    if columns:
+        raise DataError(
+            f"The columns {[column.variable.name for column in columns]} {fault}. Give each its "
+            "levels or bounds, as in Privacy(levels={'sex': ['f', 'm']}, bounds={'age': (0, 99)}), "
+            "or name it in exclude=."
+        )
