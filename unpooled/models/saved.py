@@ -12,6 +12,7 @@ from unpooled import learned
 from unpooled.errors import SpecError
 from unpooled.files import write_private
 from unpooled.party.receipt import Receipted
+from unpooled.privacy import Privacy
 from unpooled.specs import Horizontal
 
 
@@ -62,12 +63,16 @@ class HorizontalResult(Saved):
     held_rows: int
     dropped_rows: int  # with no weight, or with gaps
     min_rows: int  # the strictest of the silos' policies
+    privacy: Privacy | None = None  # with the bounds that the job found
 
     def learned(self) -> dict[str, str]:
         """What the job showed each party, in plain words."""
         lead = self.silos[0] if self.data.aggregation == "paillier" else None
         others = ", ".join(silo for silo in self.silos if silo != lead)
-        parties = learned.horizontal(self.task, lead, others)
+        kind = f"{self.task}_privately" if self.privacy else self.task
+        parties = learned.horizontal(kind, lead, others)
+        if self.privacy:
+            parties["everyone"] = self.privacy.promise
         if len(self.silos) == 2:
             parties[others] += " With two silos, each can work out the other's part of any result."
         return parties | {"analyst": "This result."}
