@@ -10,6 +10,7 @@ from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.trees import HorizontalTrees, TreeModel
+from unpooled.privacy import Budget, Privacy
 from unpooled.specs import (
     BoostedTrees,
     DecisionTree,
@@ -37,6 +38,7 @@ from unpooled.strategies import (
 __all__ = [
     "AveragedModel",
     "BoostedTrees",
+    "Budget",
     "Clip",
     "Clusters",
     "DecisionTree",
@@ -57,6 +59,7 @@ __all__ = [
     "Median",
     "NeuralNetwork",
     "PlugInModel",
+    "Privacy",
     "QFedAvg",
     "RandomForest",
     "Scorecard",

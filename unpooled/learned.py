@@ -132,6 +132,12 @@ WORDS = {
         "each round's model",
         "The model, and each round's loss.",
     ),
+    "fit_averaged_privately": Words(
+        f"train a model by averaging {_PREDICT}, {_PRIVATELY}",
+        "noisy counts by range and level, and each round's noisy sum of clipped updates",
+        "each round's model",
+        "The model.",
+    ),
     "evaluate": Words(
         f"test a model on {_ON}",
         "sums of errors, and of predictions and outcomes by range of prediction",

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 from pydantic import Field, JsonValue, SerializationInfo, field_serializer, model_validator
 
 from unpooled.arrays import Floats, Record
+from unpooled.errors import SpecError
 from unpooled.policy import Disclosure
 from unpooled.privacy import Privacy
 from unpooled.specs import (
@@ -300,35 +301,6 @@ class FitTrees(HorizontalTask):
         return self.spec.seed
 
 
-class PrivateTask(HorizontalTask):
-    """Only these may read a dataset that has a budget."""
-
-    privacy: Privacy
-    holdout: Holdout | None = None  # not the data's, which is drawn in a way that is not private
-
-
-class DescribePrivately(PrivateTask):
-    kind: Literal["describe_privately"] = "describe_privately"
-    algorithm = "horizontal.private.statistics:ALGORITHM"
-    spec: Statistics
-
-    @model_validator(mode="after")
-    def _can_be_honoured(self) -> Self:
-        self.privacy.check(self.data)
-        return self
-
-
-class FitTreesPrivately(PrivateTask):
-    kind: Literal["fit_trees_privately"] = "fit_trees_privately"
-    algorithm = "horizontal.private.trees:ALGORITHM"
-    spec: BoostedTrees
-
-    @model_validator(mode="after")
-    def _can_be_honoured(self) -> Self:
-        self.privacy.check(self.data, self.spec)
-        return self
-
-
 class FitAveraged(HorizontalTask):
     kind: Literal["fit_averaged"] = "fit_averaged"
     algorithm = "horizontal.averaging.driver:ALGORITHM"
@@ -352,6 +324,41 @@ class FitAveraged(HorizontalTask):
     def disclosures(self) -> set[Disclosure]:
         shown: set[Disclosure] = {"updates"} if self.strategy.shows_updates else set()
         return super().disclosures | shown
+
+
+class PrivateTask(HorizontalTask):
+    """Only these may read a dataset that has a budget."""
+
+    privacy: Privacy
+    holdout: Holdout | None = None  # not the data's, which is drawn in a way that is not private
+
+    @model_validator(mode="after")
+    def _can_be_private(self) -> Self:
+        self.privacy.check(self.data, getattr(self, "spec", None), getattr(self, "strategy", None))
+        if self.holdout and self.privacy.unit == "silo":
+            raise SpecError('unit="silo" has no holdout metrics. Leave out holdout=.')
+        return self
+
+    @property
+    def quorum(self) -> float:
+        """Split noise is sized for the fewest silos over which a sum may be opened."""
+        return 2 / 3 if self.privacy.noise == "split" else 0.0
+
+
+class DescribePrivately(PrivateTask, Describe):
+    kind: Literal["describe_privately"] = "describe_privately"  # type: ignore[assignment]
+    algorithm = "horizontal.private.statistics:ALGORITHM"
+
+
+class FitTreesPrivately(PrivateTask, FitTrees):
+    kind: Literal["fit_trees_privately"] = "fit_trees_privately"  # type: ignore[assignment]
+    algorithm = "horizontal.private.trees:ALGORITHM"
+    spec: BoostedTrees
+
+
+class FitAveragedPrivately(PrivateTask, FitAveraged):
+    kind: Literal["fit_averaged_privately"] = "fit_averaged_privately"  # type: ignore[assignment]
+    algorithm = "horizontal.private.averaging:ALGORITHM"
 
 
 class Baseline(Record):
@@ -438,6 +445,7 @@ AnyTask = Annotated[
     | FitAveraged
     | DescribePrivately
     | FitTreesPrivately
+    | FitAveragedPrivately
     | Evaluate
     | Personalise
     | Cluster

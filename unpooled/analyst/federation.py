@@ -15,6 +15,7 @@ from unpooled.analyst import evaluating, local
 from unpooled.analyst.fitting import AnySpec, Model, model_of, task_for
 from unpooled.analyst.jobs import JobHandle, JobStatus, attend, pinned_silos, status_of, submit
 from unpooled.analyst.models import VerticalModel
+from unpooled.analyst.private import privately
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
@@ -31,6 +32,7 @@ from unpooled.party.config import Config
 from unpooled.party.enrolment import renew_if_due
 from unpooled.party.folder import open_party
 from unpooled.party.identity import seal
+from unpooled.privacy import Budget, Privacy
 from unpooled.screening import Correlations, Evidence
 from unpooled.specs import (
     Bins,
@@ -106,15 +108,19 @@ class Federation:
         silos: "local.Silos",
         home: str | os.PathLike[str] | None = None,
         policy: Mapping[str, Any] | None = None,
+        budgets: Mapping[str, Budget] | None = None,
     ) -> Self:
         """Start a coordinator and one process for each silo on this machine, with mutual TLS.
 
         Each silo gets a file or a DataFrame, which becomes its dataset "train", or several by
         name. Keys, audit logs and model pieces stay in `home`; without one they go at the close.
+        `budgets` are by dataset, at every silo that has it.
         """
         cleanup = ExitStack()
         try:
-            root = cleanup.enter_context(local.provisioned(silos, home, policy or {}))
+            root = cleanup.enter_context(
+                local.provisioned(silos, home, policy or {}, budgets or {})
+            )
             federation = cls(root / local.ANALYST, cleanup)
             cleanup.enter_context(local.running(root, list(silos), federation._connection))
         except BaseException:
@@ -165,10 +171,12 @@ class Federation:
         _expect(data, Vertical)
         return self._run(Correlate(data=data), data.silos, Correlations).table()
 
-    def describe(self, data: Horizontal, **settings: Any) -> Description:
+    def describe(
+        self, data: Horizontal, *, privacy: Privacy | None = None, **settings: Any
+    ) -> Description:
         """Statistics over all silos' rows. The settings are `quantiles`, `bins` and `cross`."""
         _expect(data, Horizontal)
-        task = Describe(spec=Statistics(**settings), data=data)
+        task = privately(Describe(spec=Statistics(**settings), data=data), privacy)
         return self._run(task, data.silos, Description)
 
     def cluster(self, data: Horizontal, clusters: int, **settings: Any) -> Clusters:
@@ -198,24 +206,42 @@ class Federation:
     @overload
     def fit(self, spec: LinearModel, data: Horizontal) -> HorizontalLinear: ...
     @overload
-    def fit(self, spec: TreeSpec, data: Horizontal) -> HorizontalTrees: ...
+    def fit(
+        self, spec: TreeSpec, data: Horizontal, *, privacy: Privacy | None = None
+    ) -> HorizontalTrees: ...
     @overload
     def fit(self, spec: LinearSpec, data: Vertical) -> VerticalLinear: ...
     @overload
     def fit(
-        self, spec: AveragedSpec, data: Horizontal, *, strategy: Strategy | None = None
+        self,
+        spec: AveragedSpec,
+        data: Horizontal,
+        *,
+        strategy: Strategy | None = None,
+        privacy: Privacy | None = None,
     ) -> AveragedModel: ...
     def fit(
-        self, spec: AnySpec, data: Vertical | Horizontal, *, strategy: Strategy | None = None
+        self,
+        spec: AnySpec,
+        data: Vertical | Horizontal,
+        *,
+        strategy: Strategy | None = None,
+        privacy: Privacy | None = None,
     ) -> Model:
         """Train. A horizontal model is whole; of a vertical one, each silo keeps its own piece."""
-        return model_of(attend(self.submit(spec, data, strategy=strategy)), self.folder)
+        job = self.submit(spec, data, strategy=strategy, privacy=privacy)
+        return model_of(attend(job), self.folder)
 
     def submit(
-        self, spec: AnySpec, data: Vertical | Horizontal, *, strategy: Strategy | None = None
+        self,
+        spec: AnySpec,
+        data: Vertical | Horizontal,
+        *,
+        strategy: Strategy | None = None,
+        privacy: Privacy | None = None,
     ) -> JobHandle:
         """Start a fit, and return at once. It runs on whether or not this process does."""
-        task = task_for(spec, data, strategy)
+        task = privately(task_for(spec, data, strategy), privacy)
         return self._submit(task, data.silos)
 
     def fetch(self, job: JobHandle | str) -> Model:

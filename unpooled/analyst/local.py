@@ -22,6 +22,7 @@ from unpooled.party.envelopes import MAX_SILOS
 from unpooled.party.folder import COORDINATOR, IDENTITY_NAME
 from unpooled.party.identity import Identity
 from unpooled.policy import Disclosure, Policy
+from unpooled.privacy import Budget
 from unpooled.specs import check_names
 from unpooled.tasks import ALGORITHMS
 from unpooled.wire.federation_pb2 import Empty
@@ -40,7 +41,10 @@ _STOP_SECONDS = 3
 
 @contextmanager
 def provisioned(
-    silos: Silos, home: str | os.PathLike[str] | None, policy: Mapping[str, Any]
+    silos: Silos,
+    home: str | os.PathLike[str] | None,
+    policy: Mapping[str, Any],
+    budgets: Mapping[str, Budget],
 ) -> Iterator[Path]:
     """A folder for each party. Identities, logs and model pieces of an earlier run are kept."""
     check_silos(names := list(silos))
@@ -50,7 +54,9 @@ def provisioned(
         root = Path(home).expanduser().resolve()
         _claim(root, [*names, ANALYST, COORDINATOR], cleanup)
         datasets = {name: dataset_files(root / name, silos[name], cleanup) for name in names}
-        _configure(root, datasets, policy)
+        for name in set(budgets).difference(*datasets.values()):
+            raise SpecError(f"budgets= names {name!r}, which is no silo's dataset.")
+        _configure(root, datasets, policy, budgets)
         yield root
 
 
@@ -103,7 +109,12 @@ def dataset_files(
     return paths
 
 
-def _configure(home: Path, files: dict[str, dict[str, Path]], policy: Mapping[str, Any]) -> None:
+def _configure(
+    home: Path,
+    files: dict[str, dict[str, Path]],
+    policy: Mapping[str, Any],
+    budgets: Mapping[str, Budget],
+) -> None:
     names = (*files, ANALYST, COORDINATOR)
     pins = {name: Identity.load_or_create(home / name / IDENTITY_NAME).pin for name in names}
     with socket.create_server((_HOST, 0)) as probe:
@@ -120,7 +131,10 @@ def _configure(home: Path, files: dict[str, dict[str, Path]], policy: Mapping[st
     configs: dict[str, Config] = {COORDINATOR: CoordinatorConfig(name=COORDINATOR, **shared)}
     configs[ANALYST] = Config(name=ANALYST, **shared)
     for silo, paths in files.items():
-        datasets = {name: Dataset(path=path, columns="all") for name, path in paths.items()}
+        datasets = {
+            name: Dataset(path=path, columns="all", budget=budgets.get(name))
+            for name, path in paths.items()
+        }
         configs[silo] = SiloConfig(name=silo, datasets=datasets, policy=rules, **shared)
     authority = found(home / COORDINATOR, COORDINATOR, pins[COORDINATOR])
     for name, config in configs.items():
