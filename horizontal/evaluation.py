@@ -1,66 +1,90 @@
-"""A model on the silos' test rows, beside what each would get alone. See docs/evaluation.md."""
+"""A model on the silos' test rows, beside each silo's own and personal. See docs/evaluation.md."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from horizontal import fitted, schema, scores
+from horizontal import fairness, fitted, plug_ins, schema, scores
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled.errors import DataError, SpecError
-from unpooled.learning.alone import Library, margins_alone
+from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
-from unpooled.learning.quality import Predicted, metrics_of
-from unpooled.models.evaluation import Evaluation, SiloQuality
-from unpooled.models.linear import Linear
-from unpooled.models.outside import unpack
+from unpooled.models.averaged import Parametric, PersonalModel
+from unpooled.models.evaluation import Evaluation, Trained
+from unpooled.models.outside import Portable, unpack
+from unpooled.models.saved import read_saved
 from unpooled.models.schema import offsets
-from unpooled.models.trees import Trees, monotone_signs
-from unpooled.specs import BoostedTrees, Horizontal
+from unpooled.models.trees import TreeModel, monotone_signs
+from unpooled.strategies import PlugInModel
 from unpooled.tables import held_out, read
-from unpooled.tasks import Evaluate, JobId
+from unpooled.tasks import Baseline, Evaluate, JobId
 
-ALGORITHM = Algorithm(scores.STEPS)
+ALGORITHM = Algorithm(scores.STEPS, fairness.STEPS)
 
 
 @ALGORITHM.driver
 def evaluate(silos: Silos, task: Evaluate) -> Evaluation:
-    objective, classes = task.objective, task.classes
     silos.job.progress("scoring", 0, 1)
     silos.broadcast(_load, task.model, task.outside)
-    if reason := scores.shortfall(silos, objective):
+    if reason := scores.shortfall(silos, task.objective):
         raise DataError(reason)
     silos.broadcast(_score)
-    together, alone = scores.quality(silos, objective, classes), None
-    if baseline := task.baseline:
+    pooled: list[Trained] = ["together"]
+    if task.baseline:
         silos.job.progress("training alone", 0, 1)
-        silos.broadcast(_train_alone, baseline.library, baseline.spec, baseline.data, task.seed)
-        alone = scores.quality(silos, objective, classes, "alone")
+        silos.broadcast(_train_alone, task.baseline, task.seed)
+        pooled.append("alone")
+    spread, notes = list(pooled), []
+    # Personal less together is a sum over only those silos at which the two differ.
+    kept, differing = silos.sum(_score_personal, task.model)
+    if kept:
+        least = 0 if task.by_silo or not differing else silos.min_silos
+        if differing >= least:
+            pooled.append("personal")
+        if differing >= (least and least + fairness.MORE_SILOS):
+            spread.append("personal")
+        else:
+            notes.append("Too few personal models differ from the global one for all figures.")
+    found = {how: scores.quality(silos, task.objective, task.classes, how) for how in pooled}
+    together = found["together"]
+    spreads, own = fairness.over_silos(silos, spread, list(together.metrics), task.by_silo)
+    if not spreads:
+        least = silos.min_silos + fairness.MORE_SILOS
+        notes.append(f"A spread needs {least} silos of {silos.min_rows:,} test rows or more.")
+    if notes:
+        notes.append("With by_silo=True, the silos consent to show their own metrics instead.")
     return Evaluation(
+        id=silos.job.id,
         data=task.data,
         silos=silos.job.silos,
         rows=together.rows,
         held_rows=together.rows,
         dropped_rows=0,
         min_rows=silos.min_rows,
+        objective=task.objective,
         together=together,
-        alone=alone,
-        library=baseline.library if baseline else None,
-        silo_qualities=silos.gather(_own_quality, silos.min_rows) if task.by_silo else {},
+        alone=found.get("alone"),
+        personal=found.get("personal"),
+        library=task.baseline.library if task.baseline else None,
+        spreads=spreads,
+        silo_qualities=own,
+        notes=notes,
     )
 
 
 @ALGORITHM.step
 def _load(site: Site, kept: JobId | None, outside: bytes | None) -> None:
-    model: Trees | Linear | None = None
+    model: Portable | None = None
     if outside is not None:
         site.require("outside_models")
         model = unpack(outside)
     elif kept is not None:
-        piece = site.job.load_piece(kept, Piece)
-        model = piece.trees or piece.linear
+        model = site.job.load_piece(kept, Piece).model
     if model is None:
         raise SpecError("The job names no model. Submit it again.")
+    if isinstance(model, Parametric) and isinstance(model.spec, PlugInModel):
+        plug_ins.check_allowed(site.job.policy, model.spec.name)
     site.state.model, site.state.schema = model, model.columns
     if site.data.holdout is None:
         site.held = site.table
@@ -73,11 +97,21 @@ def _score(site: Site) -> None:
 
 
 @ALGORITHM.step
-def _train_alone(
-    site: Site, library: Library, spec: BoostedTrees, data: Horizontal, seed: int
-) -> None:
+def _score_personal(site: Site, kept: JobId | None) -> tuple[bool, bool]:
+    """Whether it has a personal model, and whether that changes any prediction."""
+    path, predicted = site.job.models / f"{kept}.personal.json", site.state.predicted
+    if not path.exists():
+        predicted["personal"] = predicted["together"]
+        return False, False
+    model = read_saved(path, TreeModel | PersonalModel)
+    scores.predict(site, model.objective, fitted.margins(site, model, site.held), "personal")
+    return True, not np.array_equal(predicted["personal"].means, predicted["together"].means)
+
+
+@ALGORITHM.step
+def _train_alone(site: Site, baseline: Baseline, seed: int) -> None:
     """The model never leaves the silo."""
-    model: Trees | Linear = site.state.model
+    model, data, spec = site.state.model, baseline.data, baseline.spec
     columns, table = model.columns, site.table
     if not site.held.rows:
         site.state.predicted["alone"] = site.state.predicted["together"]  # both empty
@@ -88,25 +122,16 @@ def _train_alone(
     y, weight, offset, _ = schema.read_target(replace(site, data=data), table, model.objective)
     if not weight.any():
         raise DataError("It has no training rows of its own to compare with. Use alone=None.")
-    levels = [None if each.levels is None else len(each.levels) for each in columns.variables]
-    binnings = [Binning(edges=np.empty(0), levels=count) for count in levels]
-    shapes = Columns.of(binnings, monotone_signs(columns, spec.monotone_constraints))
-    training = columns.values(table).T, y, weight, offset
-    test = columns.values(site.held).T
-    margins = margins_alone(library, spec, shapes, training, len(columns.classes), test)
+    classes = len(columns.classes)
+    if baseline.library == "linear":  # the row of NaN stands for the site, if that has terms
+        own, test = (
+            model.terms.standardised(columns.values(t, np.nan)) for t in (table, site.held)
+        )
+        margins = linear_alone(model.objective, (own, y, weight, offset), classes, test)
+    else:
+        levels = [None if each.levels is None else len(each.levels) for each in columns.variables]
+        binnings = [Binning(edges=np.empty(0), levels=count) for count in levels]
+        shapes = Columns.of(binnings, monotone_signs(columns, spec.monotone_constraints))
+        training, test = (columns.values(table).T, y, weight, offset), columns.values(site.held).T
+        margins = margins_alone(baseline.library, spec, shapes, training, classes, test)
     scores.predict(site, model.objective, margins + offsets(site.held, model.offset), "alone")
-
-
-@ALGORITHM.revealing_step("silo_metrics")
-def _own_quality(site: Site, min_rows: int) -> SiloQuality:
-    def own(predicted: Predicted | None) -> dict[str, float]:
-        if predicted is None or not len(predicted.y):
-            return {}
-        ranges = predicted.group_sums([np.unique(score) for score, _ in predicted.scores()])
-        return metrics_of(predicted.objective, predicted.error_sums(), ranges)
-
-    # Withholding would not do: the pooled metrics less the other silos' would tell them.
-    if 0 < site.held.rows < max(min_rows, site.job.policy.min_rows):
-        raise DataError("It has too few test rows for metrics of its own. Leave out by_silo=.")
-    together, alone = map(site.state.predicted.get, ("together", "alone"))
-    return SiloQuality(rows=site.held.rows, together=own(together), alone=own(alone))

@@ -237,7 +237,7 @@ def test_from_a_job_file_over_real_processes(tmp_path):
             result = CliRunner().invoke(cli.app, list(map(str, words)), catch_exceptions=False)
             return result.output
 
-        assert "held-out rows: auc 0." in command("fit", job)
+        assert "Together scores" in command("fit", job)
         shown = command("evaluate", job, "--out", tmp_path / "found.json")
         assert all(word in shown for word in ("alone", "observed", "s2", "What it learned"))
         command("predict", job, files["s0"], "--out", tmp_path / "scores.csv")

@@ -1,17 +1,18 @@
-"""From a call of `evaluate` to its task: which rows are tested, and which copy of the model."""
+"""From a call of `evaluate` or `personalise` to its task: which rows, and which model."""
 
 import hashlib
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 from unpooled.errors import SpecError
 from unpooled.files import write_private
+from unpooled.models.averaged import AveragedModel
 from unpooled.models.evaluation import Fitted
-from unpooled.models.linear import HorizontalLinear, Linear
-from unpooled.models.outside import pack
+from unpooled.models.linear import HorizontalLinear
+from unpooled.models.outside import Portable, pack
 from unpooled.models.trees import HorizontalTrees, Trees
 from unpooled.specs import BoostedTrees, Horizontal
-from unpooled.tasks import Baseline, Evaluate
+from unpooled.tasks import Alone, Baseline, Evaluate, Personalise
 
 _HOW_SUMMED = {"aggregation", "key_bits", "silos"}
 
@@ -24,20 +25,26 @@ def remember(folder: Path, model: Fitted) -> None:
 def plan(
     folder: Path,
     silos: tuple[str, ...],
-    model: Trees | Linear,
+    model: Portable,
     data: Horizontal | str | None,
-    alone: Literal["xgboost", "lightgbm"] | None,
+    alone: Alone | None,
     by_silo: bool,
 ) -> Evaluate:
     """`silos` are all of the federation's."""
-    if not isinstance(model, Trees | Linear):
+    if not isinstance(model, Portable):
         raise SpecError(
             f"A {type(model).__name__} cannot be evaluated here. Give a horizontal model: "
             "a vertical one gets its metrics from a fit with holdout=."
         )
-    if alone not in ("xgboost", "lightgbm", None):
-        raise SpecError('alone= is "xgboost", "lightgbm" or None.')
-    fitted = model if isinstance(model, HorizontalTrees | HorizontalLinear) else None
+    if alone not in (*get_args(Alone), None):
+        raise SpecError('alone= is "xgboost", "lightgbm", "linear" or None.')
+    if alone == "linear" and isinstance(model, Trees):
+        raise SpecError(
+            'alone="linear" takes the terms of a linear or averaged model. Use "xgboost".'
+        )
+    fitted = (
+        model if isinstance(model, HorizontalTrees | HorizontalLinear | AveragedModel) else None
+    )
     test = _test_data(fitted, data, model.offset)
     silos = test.silos or silos
     ours = fitted if fitted and _note(folder, fitted).exists() else None
@@ -64,6 +71,18 @@ def plan(
         baseline=Baseline(library=alone, spec=spec, data=training) if alone and training else None,
         by_silo=by_silo,
     )
+
+
+def personalising(folder: Path, model: HorizontalTrees, max_rounds: int) -> Personalise:
+    if not isinstance(model, HorizontalTrees) or not isinstance(model.spec, BoostedTrees):
+        raise SpecError(
+            "Only horizontal boosted trees are personalised after their fit. "
+            "Fit an averaged model with strategy=Ditto(...)."
+        )
+    if not _note(folder, model).exists():
+        raise SpecError("The silos hold no copy of this model. Use the federation that trained it.")
+    spec = BoostedTrees(**dict(model.spec) | {"n_estimators": max_rounds})
+    return Personalise(data=model.data, model=model.id, spec=spec)
 
 
 def _test_data(

@@ -1,4 +1,4 @@
-"""What XGBoost or LightGBM makes of one silo's rows: the baseline that a federation must beat."""
+"""What one silo makes of its own rows: the baseline that a federation must beat."""
 
 from typing import Any, Literal
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import SpecError
+from unpooled.learning import glm
 from unpooled.learning.binning import Columns
 from unpooled.learning.losses import loss_of, max_delta_step, start_of
-from unpooled.specs import BoostedTrees
+from unpooled.learning.newton import minimise
+from unpooled.specs import BoostedTrees, Objective
 from unpooled.threads import CORES
 
 Library = Literal["xgboost", "lightgbm"]
@@ -54,6 +56,35 @@ def margins_alone(
     train = _xgboost if library == "xgboost" else _lightgbm
     raw = train(spec, settings, columns, (values, y, weight, base), test)
     return np.asarray((raw.reshape(len(test), -1) + start).T)
+
+
+def linear_alone(
+    objective: Objective,
+    training: tuple[Floats, Floats, Floats, Floats],
+    classes: int,
+    test: Floats,
+) -> Floats:
+    """As `margins_alone`, from designs of (1 + terms, rows).
+
+    The ridge is scikit-learn's default, C=1: without one a small silo often has no finite fit.
+    """
+    design, y, weight, offset = training
+    start = np.zeros((classes - 1 if objective == "multiclass" else 1, len(design)))
+    if objective != "multiclass":
+        start[:, 0] = start_of(loss_of(BoostedTrees(objective), classes), y, weight, offset)
+    ridge = np.ones_like(start)
+    ridge[:, 0] = 1e-9 if classes else 0  # a silo may lack a class
+    weight = weight / weight.mean()
+
+    def evaluate(point: Floats) -> glm.Derivatives | None:
+        with np.errstate(all="ignore"):
+            found = glm.derivatives(
+                objective, point.reshape(start.shape), design, y, weight, offset
+            )
+        return found if all(np.isfinite(part).all() for part in found) else None
+
+    best = minimise(evaluate, start.ravel(), ridge.ravel(), np.zeros(start.size), 100, False)
+    return glm.margins_of(objective, best.point.reshape(start.shape), test)
 
 
 def _xgboost(

@@ -1,14 +1,19 @@
 """How well a model does on rows that it has not seen."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.learned import WORDS
-from unpooled.models.saved import HorizontalResult
+from unpooled.models.saved import HorizontalResult, Saved
+from unpooled.specs import Objective
+from unpooled.tasks import Alone
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Trained = Literal["alone", "together", "personal"]
+TRAINED: tuple[Trained, ...] = get_args(Trained)
 
 
 class Group(Record):
@@ -54,20 +59,36 @@ class Fitted(HorizontalResult):
         return learned
 
 
-class SiloQuality(Record):
+class SiloQuality(Saved):
+    """One silo's own figures."""
+
     rows: int
-    together: dict[str, float]
-    alone: dict[str, float]
+    metrics: dict[Trained, dict[str, float]]
+
+
+class Spread(Record):
+    """Of one metric over the silos, each counting once."""
+
+    silos: int
+    mean: float
+    spread: float  # the standard deviation
+    worst: float | None = None  # these two only by consent
+    worst_silo: str | None = None
 
 
 class Evaluation(HorizontalResult):
     kind: Literal["evaluation"] = "evaluation"
     task = "evaluate"
 
+    id: str  # of the job, under which each silo keeps its own figures
+    objective: Objective
     together: Quality
     alone: Quality | None  # of each silo's own model on its own rows, pooled
-    library: Literal["xgboost", "lightgbm"] | None  # that made those
+    personal: Quality | None  # likewise, of each silo's personal model
+    library: Alone | None  # that trained alone
+    spreads: dict[Trained, dict[str, Spread]]  # by metric, where enough silos hide each other
     silo_qualities: dict[str, SiloQuality]  # empty unless disclosed
+    notes: list[str]  # what is withheld, and why
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -78,30 +99,42 @@ class Evaluation(HorizontalResult):
         return self.alone.metrics if self.alone else {}
 
     def summary(self) -> "pd.DataFrame":
-        """By metric: alone, and together."""
+        """By metric, over the pooled rows: alone, together and personal."""
         import pandas as pd
 
-        columns = {"alone": self.metrics_alone, "together": self.metrics}
-        return pd.DataFrame({name: found for name, found in columns.items() if found}).rename_axis(
-            "metric"
-        )
+        found = {how: each.metrics for how in TRAINED if (each := getattr(self, how))}
+        return pd.DataFrame(found).rename_axis("metric")
 
     def calibration(self) -> "pd.DataFrame":
         """Mean prediction and outcome, in up to ten groups of rows."""
         return self.together.calibration()
 
+    def fairness(self) -> "pd.DataFrame":
+        """By metric and model, over the silos: mean and spread, and by consent the worst."""
+        import pandas as pd
+
+        rows = [
+            {"metric": metric, "model": how, **found.model_dump(exclude_none=True)}
+            for metric in self.metrics
+            for how in TRAINED
+            if (found := self.spreads.get(how, {}).get(metric))
+        ]
+        if not rows:
+            raise SpecError(" ".join(self.notes))
+        return pd.DataFrame(rows).set_index(["metric", "model"])
+
     def by_silo(self) -> "pd.DataFrame":
-        """By silo and metric: alone, and together."""
+        """By silo and metric: alone, together and personal."""
         import pandas as pd
 
         if not self.silo_qualities:
             raise SpecError("Ask for that first: evaluate(model, data, by_silo=True).")
         rows = [
-            (silo, metric, own.rows, own.alone.get(metric), together)
+            (silo, metric, own.rows, *(own.metrics.get(how, {}).get(metric) for how in TRAINED))
             for silo, own in self.silo_qualities.items()
-            for metric, together in own.together.items()
+            for metric in own.metrics.get("together", {})
         ]
-        frame = pd.DataFrame(rows, columns=["silo", "metric", "rows", "alone", "together"])
+        frame = pd.DataFrame(rows, columns=["silo", "metric", "rows", *TRAINED])
         return frame.set_index(["silo", "metric"]).dropna(axis=1, how="all")
 
     def learned(self) -> dict[str, str]:
