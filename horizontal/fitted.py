@@ -6,6 +6,7 @@ import numpy as np
 
 from horizontal import plug_ins, scores
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive, each, whole_silo
 from unpooled.arrays import Floats, Record
 from unpooled.models.averaged import AveragedModel, Parametric
 from unpooled.models.linear import HorizontalLinear, Linear
@@ -57,12 +58,14 @@ def margins(site: Site, model: Trees | Linear | Parametric, table: Table) -> Flo
 
 
 @STEPS.step
+@additive
 def _forget_holdout(site: Site) -> None:
     site.held = site.held.take(np.empty(0, np.int64))
 
 
 @STEPS.step
+@whole_silo
 def _keep(site: Site, piece: Piece, scored: bool) -> None:
     site.job.save_piece(piece)
     if scored and (model := piece.model):
-        scores.predict(site, model.objective, margins(site, model, site.held))
+        each(site, lambda at: scores.predict(at, model.objective, margins(at, model, at.held)))

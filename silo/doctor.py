@@ -7,6 +7,7 @@ from pathlib import Path
 
 from horizontal import plug_ins
 from silo.datasets import locate
+from unpooled import cluster
 from unpooled.party import doctor
 from unpooled.party.config import SiloConfig
 from unpooled.party.doctor import Enrolled, Finding, Level
@@ -22,6 +23,8 @@ def examine(folder: Path) -> Iterator[Finding]:
 def _own_checks(silo: Party[SiloConfig]) -> Iterator[Finding]:
     yield from doctor.membership(silo, partial(_as_enrolled, silo))
     yield from doctor.guarded("policy", _policy(silo))
+    if silo.config.cluster:
+        yield from doctor.guarded("cluster", _cluster(silo.config.cluster))
     if not silo.config.datasets:
         yield Finding("datasets", "warning", "There is none. Add one under [datasets].")
     for name in silo.config.datasets:
@@ -58,11 +61,17 @@ def _policy(silo: Party[SiloConfig]) -> Iterator[Finding]:
     yield from doctor.or_ok("policy", faults, "Every party that it lists is pinned.")
 
 
+def _cluster(address: str) -> Iterator[Finding]:
+    with cluster.using(address):
+        yield Finding("cluster", "ok", f"It answers, and its workers number {cluster.workers()}.")
+
+
 def _dataset(silo: Party[SiloConfig], name: str) -> Iterator[Finding]:
     # A query's rows stay in the silo's folder here too.
     with tempfile.TemporaryDirectory(prefix="doctor-", dir=silo.folder) as scratch:
         source = locate(silo.folder, name, silo.config.datasets[name], Path(scratch))
-        table = read(source)
+        too_large = silo.config.cluster and source.path.is_dir()  # perhaps, for this process
+        table = read(source, only=() if too_large else None)
         missing = [column for column in source.columns or () if not table.find(column)]
         names = read(source.path, only=()).names if missing else []
     faults: list[tuple[Level, str]] = [

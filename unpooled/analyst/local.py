@@ -94,7 +94,7 @@ def dataset_files(
     for dataset, source in named.items():
         if isinstance(source, str | os.PathLike):
             paths[dataset] = Path(source).expanduser().resolve()
-            if not paths[dataset].is_file():
+            if not paths[dataset].exists():
                 raise DataError(f"{folder.name}: there is no file {source}. Check the path.")
         else:
             from unpooled.tables import write_parquet  # slow to import, and files do not need it
