@@ -28,6 +28,9 @@ class Attempt:
         self.ending: pb.Ending | None = None
         self.active_at = time.monotonic()
         self.unfinished = set(self.parties)
+        self.left_out: set[str] = set()  # silos that the job goes on without
+        self.wanted_back = False  # by one of those
+        self._met = False
         self._results, self._on_end = results, on_end
         self._hellos: dict[str, bytes] = {}
         self._asking: set[str] = set()
@@ -39,18 +42,36 @@ class Attempt:
         with self._changed:
             return sorted(self._asking - self._hellos.keys())
 
+    @property
+    def unheard(self) -> set[str]:
+        with self._changed:
+            return self.unfinished - self._hellos.keys()
+
     def join(self, party: str, hello: bytes) -> Mapping[str, bytes]:
         with self._changed:
+            self.wanted_back |= party in self.left_out
+            self._raise_if_ended(party)
             self._hellos.setdefault(party, hello)
             self.active_at = time.monotonic()
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self.ending or self._hellos.keys() == self.parties)
-            self._raise_if_ended()
+            self._changed.wait_for(lambda: self.ending or not self.unheard)
+            self._raise_if_ended(party)
+            self._met = True
             return self._hellos
+
+    def leave_out(self, silo: str) -> None:
+        with self._changed:
+            if silo in self.unfinished and not self.ending:
+                self.left_out.add(silo)
+                if not self._met:  # All must be given the same hellos.
+                    self._hellos.pop(silo, None)
+                self._asking.discard(silo)
+                self.relay.drop(silo)
+                self._strike(silo)
 
     def tell(self, party: str, progress: pb.Progress) -> None:
         with self._changed:
-            self._raise_if_ended()
+            self._raise_if_ended(party)
             if progress.stage == AWAITING_APPROVAL:
                 self._asking.add(party)
             else:
@@ -59,7 +80,7 @@ class Attempt:
     def finish(self, party: str, outcome: Iterable[bytes]) -> None:
         """Until its outcome is whole, a party may still be handing over its last messages."""
         with self._changed:
-            self._raise_if_ended()
+            self._raise_if_ended(party)
             if party in self._finishing:
                 raise ProtocolError(f"{party} has sent its result already.")
             self._finishing.add(party)
@@ -73,12 +94,10 @@ class Attempt:
             self.end(State.PAUSED, f"The coordinator's disk fails: {error.strerror}.")
         self.relay.finish(party)
         with self._changed:
-            if self.ending:
+            if self.ending and self.ending.state != State.FINISHED:
                 shutil.rmtree(self._results / self.token, ignore_errors=True)
-            self._raise_if_ended()
-            self.unfinished.discard(party)
-            if not self.unfinished:
-                self.end(State.FINISHED, "")
+            self._raise_if_ended(party)
+            self._strike(party)
 
     def end(
         self, state: State, note: str, party: str = "", reasons: Mapping[str, bytes] = {}
@@ -93,7 +112,15 @@ class Attempt:
                 self._changed.notify_all()
                 self._on_end()
 
-    def _raise_if_ended(self) -> None:
+    def _strike(self, party: str) -> None:
+        self.unfinished.discard(party)
+        self._changed.notify_all()
+        if not self.unfinished:
+            self.end(State.FINISHED, "")
+
+    def _raise_if_ended(self, party: str) -> None:
+        if party in self.left_out:
+            raise StoppedError(f"The job went on without {party}.")
         if self.ending:
             raise StoppedError(self.ending.note)
 
@@ -125,7 +152,8 @@ class LocalSeat:
         if state not in _NOTES:
             raise PolicyError("A silo may only fail, pause or interrupt a job.")
         told = {} if state == State.INTERRUPTED else reasons
-        self.attempt.end(state, _NOTES[state].format(self.me), self.me, told)
+        if self.me not in self.attempt.left_out:
+            self.attempt.end(state, _NOTES[state].format(self.me), self.me, told)
 
     def _member(self, peer: str) -> str:
         if peer not in self.attempt.parties or peer == self.me:

@@ -22,7 +22,7 @@ from coordinator.attempt import Attempt, LocalSeat
 from coordinator.members import Members
 from coordinator.store import StoredJob
 from unpooled.errors import PolicyError, ProtocolError, StoppedError, StorageError
-from unpooled.party import monitoring, working
+from unpooled.party import going_on, monitoring, working
 from unpooled.party.folder import COORDINATOR
 from unpooled.party.run import Admission, take_part
 from unpooled.policy import Policy
@@ -37,9 +37,11 @@ MAX_RUNNING = 32  # attempts at once; later jobs queue
 MAX_SEATS = 512  # parties, over those attempts: each holds several of the server's calls open
 MAX_OPEN = 200  # jobs of one analyst that have not ended
 MAX_INTERRUPTIONS = 20  # in a row: a silo that dies of a job would otherwise do so for ever
+MAX_REJOINS = 10  # interruptions, after which a job no longer starts over for a returning silo
 APPROVAL_SECONDS = 7 * 86_400
 RESULT_SECONDS = 30 * 86_400
 _REVIEW_SECONDS = 0.5  # of deadlines, and of revocations, which another process makes
+_GATHER_SECONDS = 2  # for silos to reconnect, before an attempt starts without them
 _ALL_JOBS = ""
 _FAULT = "The coordinator's disk or database fails. Its operator must mend it."
 _RUNNING = Gauge("unpooled_jobs_running", "Attempts under way.")
@@ -96,6 +98,8 @@ class Scheduler:
             if silo in self._silos:  # It restarted before its old connection timed out.
                 self.leave(silo, self._silos[silo])
             self._silos[silo] = attendance
+            for attempt in self._attempts.values():
+                attempt.wanted_back |= silo in attempt.left_out
         self._due.set()
         return attendance
 
@@ -104,8 +108,8 @@ class Scheduler:
         with self._changed:
             if self._silos.get(silo) is attendance:
                 del self._silos[silo]
-                for attempt in self._attempts.values():
-                    if silo in attempt.unfinished:
+                for job, attempt in self._attempts.items():
+                    if silo in attempt.unfinished and not self._go_on(job, attempt, {silo}):
                         attempt.end(State.INTERRUPTED, f"{silo} lost its connection.", silo)
 
     def seat(self, silo: str, token: str) -> LocalSeat:
@@ -234,6 +238,7 @@ class Scheduler:
             self._settle(job, pb.Ending(state=State.CANCELLED, note="Its analyst was revoked."))
         elif attempt := self._attempts.get(job.id):
             self._check_deadline(attempt)
+            self._review_roster(job.id, attempt)
             if attempt.ending:
                 self._settle(job, attempt.ending)
         elif job.state != State.PAUSED:
@@ -254,16 +259,46 @@ class Scheduler:
             stuck = ", ".join(sorted(attempt.unfinished))
             attempt.end(State.PAUSED, f"Nothing came from {stuck} for {limit:g} seconds.")
 
+    def _terms(self, job: str) -> going_on.Terms | None:
+        return going_on.terms(working.working_folder(self._party.folder, job))
+
+    def _go_on(self, job: str, attempt: Attempt, without: set[str]) -> bool:
+        """Leave those silos out, if the job allows it and enough remain or its driver is done."""
+        remaining = attempt.parties - attempt.left_out - without - {COORDINATOR}
+        terms = self._terms(job)
+        if not terms or (len(remaining) < terms.min_silos and COORDINATOR in attempt.unfinished):
+            return False
+        for silo in without:
+            attempt.leave_out(silo)
+        return True
+
+    def _review_roster(self, job: str, attempt: Attempt) -> None:
+        driving = COORDINATOR in attempt.unfinished
+        if attempt.wanted_back and driving and self._interruptions[job] < MAX_REJOINS:
+            attempt.end(State.INTERRUPTED, "A silo is back, and rejoins.")
+        late = attempt.unheard if driving else set(attempt.unfinished)
+        if late and COORDINATOR not in late and not attempt.awaiting_approval:
+            terms = self._terms(job)
+            if terms and time.monotonic() - attempt.active_at > terms.patience:
+                self._go_on(job, attempt, late)
+
+    def _waits_for(self, job: StoredJob, silos: set[str]) -> bool:
+        if not (absent := ", ".join(sorted(silos - self._silos.keys()))):
+            return False
+        waited = time.monotonic() - self._missed_since.setdefault(job.id, time.monotonic())
+        if (terms := self._terms(job.id)) and len(silos & self._silos.keys()) >= terms.min_silos:
+            return waited < _GATHER_SECONDS
+        if waited > self._party.config.grace_seconds:
+            note = f"{absent} is not connected: its process has ended, or its network failed."
+            self._settle(job, pb.Ending(state=State.PAUSED, note=note))
+        elif job.ending.note != (note := f"Waiting for {absent} to connect."):
+            state = State.QUEUED if job.state == State.QUEUED else State.INTERRUPTED
+            self._set_state(job, state, pb.Ending(note=note))
+        return True
+
     def _start(self, job: StoredJob) -> None:
         requests = self._store.requests(job.id)
-        if absent := ", ".join(sorted(requests.keys() - {COORDINATOR, *self._silos})):
-            since = self._missed_since.setdefault(job.id, time.monotonic())
-            if time.monotonic() - since > self._party.config.grace_seconds:
-                note = f"{absent} is not connected: its process has ended, or its network failed."
-                self._settle(job, pb.Ending(state=State.PAUSED, note=note))
-            elif job.ending.note != (note := f"Waiting for {absent} to connect."):
-                state = State.QUEUED if job.state == State.QUEUED else State.INTERRUPTED
-                self._set_state(job, state, pb.Ending(note=note))
+        if self._waits_for(job, requests.keys() - {COORDINATOR}):
             return
         self._missed_since.pop(job.id, None)
         # Jobs that wait for an operator cost little, and must not hold up the others.
@@ -282,8 +317,10 @@ class Scheduler:
             if party == COORDINATOR:
                 self._driving.add(job.id)
                 in_background(partial(self._drive, attempt, offer))
-            else:
+            elif party in self._silos:
                 self._silos[party].notices.put(pb.Notice(offer=offer))
+            else:
+                attempt.leave_out(party)
 
     def _settle(self, job: StoredJob, ending: pb.Ending) -> None:
         """Stored first: if that fails, the next step tries again."""
@@ -298,6 +335,9 @@ class Scheduler:
         relayed = attempt.relay.bytes if attempt else 0
         parties = attempt.parties if attempt else set(self._store.requests(job.id))
         facts = {"state": state, "note": ending.note, "relayed_bytes": relayed}
+        if attempt and attempt.left_out:
+            silos = sorted(attempt.left_out)
+            self._party.audit.record("left_out", job.id, attempt=attempt.token, silos=silos)
         self._party.audit.record("ended" if state in FINAL else state, job.id, **facts)
         self._set_state(job, state, ending)
         log.info(state, extra={"job": job.id, "note": ending.note})

@@ -5,7 +5,7 @@ exact sums over fewer silos would give the missing ones' statistics away.
 """
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -65,7 +65,7 @@ def serve_round(worker: Worker, driver: Link, call: Call, sits_out: bool) -> Non
     if (survivors := driver.recv(Survivors)).silos:
         driver.send(keys.unmask(survivors, site.least, small))
     if left_out := sorted(set(site.roster) - set(survivors.silos) if survivors.silos else ()):
-        job.record("left_out", silos=left_out, round=call.number)
+        job.record("left_out", silos=left_out, round=call.round)
 
 
 class _Line:
@@ -131,10 +131,7 @@ class SurvivingSilos(Silos):
 
     @property
     def present(self) -> tuple[str, ...]:
-        self._begin()
-        connected = tuple(silo for silo, line in self._lines.items() if not line.lost)
-        if len(connected) < self.min_silos:
-            raise StoppedError(f"Fewer than {self.min_silos} silos are left.")
+        connected = self._connected()
         free = tuple(silo for silo in connected if self._lines[silo].owed.done())
         return free if len(free) >= self.min_silos else connected
 
@@ -145,6 +142,19 @@ class SurvivingSilos(Silos):
     def release(self) -> None:
         for line in self._lines.values():
             line.close()
+
+    def _connected(self) -> tuple[str, ...]:
+        """With too few, the attempt ends and the job waits, rather than skip its rounds."""
+        self._begin()
+        connected = tuple(silo for silo, line in self._lines.items() if not line.lost)
+        if len(connected) < self.min_silos:
+            raise StoppedError(f"Fewer than {self.min_silos} silos are left.")
+        return connected
+
+    def _note_missing(self, asked: Iterable[str], heard: Iterable[str]) -> None:
+        if missing := sorted(set(asked) - set(heard)):
+            self._connected()
+            self.job.record("left_out", silos=missing, round=self._rounds - 1)
 
     def _tell(self, call: Call) -> Any:
         if not self._lines:
@@ -199,8 +209,7 @@ class SurvivingSilos(Silos):
         owed = {silo: self._lines[silo].ask(talk) for silo in parts}
         wait(owed.values(), self._patience)
         unmaskings = _done(owed)
-        if missing := sorted(set(asked) - set(unmaskings if parts else arrived)):
-            self.job.record("left_out", silos=missing, round=self._number)
+        self._note_missing(asked, unmaskings if parts else arrived)
         if not parts or len(unmaskings) < len(parts):
             return [], ()
         return double_masking.open_survivors(roster, parts, unmaskings), survivors.silos
@@ -208,16 +217,14 @@ class SurvivingSilos(Silos):
     def _collect_from(self, call: Call, among: Sequence[str], kind: type[M]) -> dict[str, M]:
         _, least, asked = self._round(call, among, lambda link: link.recv(kind))
         arrived = self._in_time(asked, least)
-        if missing := sorted(set(asked) - set(arrived)):
-            self.job.record("left_out", silos=missing, round=self._number)
+        self._note_missing(asked, arrived)
         return {silo: answer for silo, (_, answer) in arrived.items()}
 
     def _round(
         self, call: Call, among: Sequence[str], receive: Callable[[Link], R]
     ) -> tuple[tuple[str, ...], int, dict[str, Future[tuple[Turnout, R] | None]]]:
         """Its roster, the least number of survivors, and each silo's coming answer."""
-        _ = self.present  # raises if too few are left
-        roster = tuple(silo for silo in self._lines if silo in among and not self._lines[silo].lost)
+        roster = tuple(silo for silo in self._connected() if silo in among)
         least = least_survivors(self.min_silos, self.quorum, roster)
         self._roster, self._number, self._rounds = (), self._number + 1, self._rounds + 1
         update = {"roster": roster, "number": self._number, "round": self._rounds - 1}

@@ -24,7 +24,14 @@ def wrap(owner, name):
     return install
 
 
+def hold_while(word):
+    while cued(word):
+        (FOLDER / "holding").touch()
+        time.sleep(0.02)
+
+
 def rig_silo():
+    from horizontal import roles
     from silo.seat import RemoteSeat
     from unpooled import job as jobs
     from unpooled.party import folder, identity
@@ -44,10 +51,14 @@ def rig_silo():
 
     @wrap(RemoteSeat, "put")
     def hold(put, *given):
-        while cued("hold"):
-            (FOLDER / "holding").touch()
-            time.sleep(0.02)
+        hold_while("hold")
         put(*given)
+
+    @wrap(roles, "serve_round")
+    def hold_round(serve, worker, driver, call, sits_out):
+        if call.round >= 2:
+            hold_while("hold-round")
+        serve(worker, driver, call, sits_out)
 
     class NoCipher:
         encrypt = decrypt = staticmethod(lambda nonce, content, associated: bytes(content))

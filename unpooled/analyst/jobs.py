@@ -19,6 +19,7 @@ from unpooled.errors import (
     PolicyError,
     ProtocolError,
     SpecError,
+    StoppedError,
     StorageError,
     UnreachableError,
 )
@@ -142,9 +143,22 @@ class JobHandle:
 
     def record(self, kind: type[M]) -> M:
         """What the finished job's one reporting party sent."""
-        audit, parties = self._analyst.audit, self.submitted().parties
-        fetched = side_by_side(lambda party: self._patiently(partial(self._fetch, party)), parties)
-        outcomes = dict(zip(parties, fetched, strict=True))
+        audit, submitted = self._analyst.audit, self.submitted()
+
+        def fetch(party: str) -> Outcome | None:
+            try:
+                return self._patiently(partial(self._fetch, party))
+            except StoppedError as error:
+                needed = submitted.task.deadline is None or party == COORDINATOR
+                if needed or isinstance(error, UnreachableError):
+                    raise
+                return None
+
+        fetched = zip(submitted.parties, side_by_side(fetch, submitted.parties), strict=True)
+        outcomes = {party: outcome for party, outcome in fetched if outcome}
+        if lost := sorted(set(submitted.parties) - set(outcomes)):
+            audit.record("left_out", self.id, silos=lost)
+            log.warning("The job ended without %s, which may lack the model.", ", ".join(lost))
         if len({outcome.attempt for outcome in outcomes.values()}) > 1:
             raise ProtocolError(
                 "The results come from different attempts at the job. "
