@@ -4,7 +4,8 @@ usage: ours.py JOB DATA_DIR [--trees N] [--same-ids N] [--slow-links]
 
 DATA_DIR is written by workload.py. `job_s` runs from submitting to holding the result, so it
 includes reading the files, alignment, key generation and binning. `launch_s` is the start of the
-federation before that. Linux only.
+federation before that. With --slow-links the job runs twice: on loopback for `compute_s`, then
+through the proxy. `over_bound` is that time over the largest of its three bounds. Linux only.
 """
 
 import argparse
@@ -13,13 +14,15 @@ import random
 import statistics
 import tempfile
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
-from slow_link import slow_links
+from slow_link import Meter, slow_links
 
 from unpooled import BoostedTrees, Federation, Horizontal, LinearModel, Vertical
+
+meter: Meter | None = None  # while the links are slow
 
 
 def by_columns(data: Path) -> dict:
@@ -42,9 +45,12 @@ def timing(figures: dict, federation: Federation):
     def cpu() -> float:
         return sum(sum(party.cpu_times()[:2]) for party in parties.values())
 
+    if meter:
+        meter.reset()
     started, spent = time.perf_counter(), cpu()
     yield
     figures["job_s"], figures["cpu_s"] = time.perf_counter() - started, cpu() - spent
+    figures |= meter.bounds() if meter else {}
     figures["peak_mb"] = {name: peak_megabytes(party) for name, party in parties.items()}
     log = (federation.folder.parent / "coordinator" / "audit.jsonl").read_text().splitlines()
     ended = [entry for entry in map(json.loads, log) if entry["event"] == "ended"]
@@ -137,6 +143,7 @@ JOBS = {
 
 
 def main() -> None:
+    global meter
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("data", type=Path)
@@ -144,8 +151,13 @@ def main() -> None:
     parser.add_argument("--same-ids", type=int, help="align two identical sets of this size")
     parser.add_argument("--slow-links", action="store_true", help="100 Mbit/s and 40 ms")
     args, figures = parser.parse_args(), {}
-    with slow_links() if args.slow_links else nullcontext():
-        JOBS[args.job](figures, args)
+    JOBS[args.job](figures, args)
+    if args.slow_links:
+        figures = {"compute_s": figures["job_s"]}
+        with slow_links() as meter:
+            JOBS[args.job](figures, args)
+        bound = max(figures[name] for name in ("compute_s", "bytes_s", "round_trips_s"))
+        figures["over_bound"] = figures["job_s"] / bound
     print(json.dumps({k: round(v, 2) if isinstance(v, float) else v for k, v in figures.items()}))
 
 
