@@ -34,7 +34,8 @@ from unpooled.wire.link import Link
 MAX_ROWS = 1 << 24
 MAX_CELLS = 1 << 21
 _HIDING_BITS = 44  # by which a mask is longer than the spread of the sum under it
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS, _PACED_ROWS = 4096, 512
+_PIECES_A_WAIT = 2  # half of what 100 Mbit/s carry in 80 ms
 _LANE = "pads"
 
 
@@ -80,10 +81,12 @@ def vector_holder(
     vectors: int,
     key_bits: int = 2048,
     columns: bool = False,
+    paced: bool = False,
 ) -> Iterator["VectorHolder"]:
     """The side with up to `vectors` vectors of `rows` words.
 
     `cells` has each partner's number of bins or, where the partners hold `columns`, of those.
+    If `paced`, pads that are not yet awaited leave only at `nudge`, and so delay no other message.
     """
     _check_size(rows, max(cells))
     key = PrivateKey(key_bits)
@@ -91,7 +94,7 @@ def vector_holder(
     for lane, count in zip(lanes, cells, strict=True):  # 1.
         lane.send(SumsOffer(key=key.public, rows=rows, cells=count, vectors=vectors))
     holder = VectorHolder(links, key, rows, cells, _Batches(key_bits, rows, vectors, columns))
-    with holder.batches.made_by(holder.send_pads, holder.collect_sums):
+    with holder.batches.made_by(partial(holder.send_pads, paced), holder.collect_sums):
         yield holder
 
 
@@ -189,7 +192,12 @@ class VectorHolder:
                 share[vectors] = sums - shifted
         return shares
 
-    def send_pads(self) -> None:
+    def nudge(self) -> None:
+        """The link is free for a round trip."""
+        self.batches.allow(_PIECES_A_WAIT)
+
+    def send_pads(self, paced: bool) -> None:
+        step = _PACED_ROWS if paced else _BLOCK_ROWS
         batches, slots = self.batches, self.batches.slots
         encryptor = Encryptor(self._key, batches.likely * self._rows)
         for _ in range(batches.count):
@@ -201,8 +209,12 @@ class VectorHolder:
                 if batches.stopping:
                     break
                 block = encryptor.encrypt(slots.pack(pads[:, start : start + _BLOCK_ROWS].T))  # 2.
-                for lane in self._lanes:
-                    lane.send(EncryptedPads(pads=block))
+                for first in range(0, len(block.digits), step):
+                    if paced:
+                        batches.wait_for_turn()
+                    piece = block.model_copy(update={"digits": block.digits[first : first + step]})
+                    for lane in self._lanes:
+                        lane.send(EncryptedPads(pads=piece))
         if not batches.abandoned:
             for lane in self._lanes:
                 lane.send(EncryptedPads(pads=None))
@@ -244,12 +256,17 @@ class BinHolder:
         blinder = Encryptor(self._key, batches.likely * self._cells, blinding=True)
         levels = slots.fill(self._table.levels)
         encrypted_levels = blinder.encrypt(levels)
-        summed = 0
+        summed, pieces = 0, []
         while (block := self._lane.recv(EncryptedPads).pads) is not None:
             batch, start = divmod(summed, rows)
             size = min(_BLOCK_ROWS, rows - start)
-            if batch == batches.count or block.shape != (size,):
+            pieces.append(self._key.own(block))
+            missing = size - sum(map(len, pieces))
+            if batch == batches.count or missing < 0 or not len(block.digits):
                 raise malformed(self._link.peer, EncryptedPads, "it has the wrong number of rows")
+            if missing:
+                continue
+            block, pieces = block.model_copy(update={"digits": np.concatenate(pieces)}), []
             summed += size
             if batches.stopping:
                 continue
@@ -291,6 +308,7 @@ class _Batches:
         self._room = threading.Semaphore(1 if columns else 2)  # the batch being spent included
         self._ready: SimpleQueue[list[Words] | BaseException] = SimpleQueue()
         self._unspent: list[Words] = []
+        self._turns, self._awaited, self._pace = 0, False, threading.Condition()
 
     @contextmanager
     def made_by(self, *workers: Callable[[], None]) -> Iterator[None]:
@@ -316,6 +334,17 @@ class _Batches:
     def stop(self) -> None:
         self.stopping = True
         self._room.release()
+        self.allow(0)
+
+    def allow(self, turns: int) -> None:
+        with self._pace:
+            self._turns = turns
+            self._pace.notify()
+
+    def wait_for_turn(self) -> None:
+        with self._pace:
+            self._pace.wait_for(lambda: self._turns > 0 or self._awaited or self.stopping)
+            self._turns -= 1
 
     def wait_for_room(self) -> bool:
         return self._room.acquire() and not self.stopping
@@ -336,7 +365,9 @@ class _Batches:
         done = 0
         while done < count:
             if not self._unspent:
-                batch = self._ready.get()
+                self._awaited = self._ready.empty()
+                self.allow(0)
+                batch, self._awaited = self._ready.get(), False
                 if isinstance(batch, BaseException):
                     self._ready.put(batch)
                     raise batch

@@ -106,7 +106,9 @@ def test_these_values_are_opened_and_all_else_is_noise(tmp_path):
     kinds = {type(message).__name__ for message in messages}
     assert kinds <= {"Opening", *SETTING_UP, *TRANSFERS, *CIPHERTEXTS, *NOISE}
     for message in messages:
-        for _, array in message if type(message).__name__ in NOISE else ():
+        for name, array in message if type(message).__name__ in NOISE else ():
+            if name == "blocks":  # a count that follows from the sizes
+                continue
             bits = np.unpackbits(array.ravel().view(np.uint8))[:-8]
             assert abs(bits.sum() - bits.size / 2) <= 3.5 * np.sqrt(bits.size)  # 7 deviations
 

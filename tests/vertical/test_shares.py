@@ -118,13 +118,13 @@ def test_division_is_exact_and_saturates():
     np.testing.assert_array_equal(number(found), np.clip(numerator // divisor, 0, 2**30 - 1))
 
 
-@pytest.mark.parametrize("count", [1, 2, 37])
+@pytest.mark.parametrize("count", [1, 2, 4, 37, 700])
 def test_knockout_carries_the_first_best_entrant(count):
     scores = RANDOM.integers(0, 20, (25, count))
     entrants = np.stack(np.broadcast_arrays(scores, np.arange(count)), axis=-1).astype(np.uint16)
 
     def role(pair, entrants):
-        return shares.knockout(pair, entrants, lambda x: shares.is_negative(pair, x[..., 0], 7))
+        return shares.knockout(pair, entrants, lambda x: shares.is_negative(pair, x, 7))
 
     np.testing.assert_array_equal(compute(role, entrants).T, [scores.max(1), scores.argmax(1)])
 

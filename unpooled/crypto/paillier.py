@@ -73,11 +73,15 @@ class PublicKey(Record):
     def ring(self) -> Ring:
         return Ring(self.modulus)
 
+    def own(self, ciphertexts: Ciphertexts) -> Words:
+        """Their digits, once known to be this key's."""
+        if ciphertexts.key_id != self.id or ciphertexts.digits.shape[1:] != (2, self.ring.words):
+            _refuse("was made for another key")
+        return ciphertexts.digits
+
     def check(self, ciphertexts: Ciphertexts) -> Words:
         """Their digits, once known to be in range. Every use of a ciphertext starts here."""
-        digits = ciphertexts.digits
-        if ciphertexts.key_id != self.id or digits.shape[1:] != (2, self.ring.words):
-            _refuse("was made for another key")
+        digits = self.own(ciphertexts)
         (modulus,) = to_words([self.modulus], self.ring.words)
         top = self.ring.words - 1 - (digits != modulus)[..., ::-1].argmax(axis=-1)
         below = np.take_along_axis(digits, top[..., None], axis=-1)[..., 0] < modulus[top]

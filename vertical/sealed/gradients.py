@@ -5,7 +5,6 @@ what unit gradients are counted.
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -122,12 +121,22 @@ def _highest_means(y: Floats, usual: Floats, weight: Floats) -> Floats:
 
 
 def gradient_words(
-    pair: Pair, scores: Share, spec: BoostedTrees, target: Target | None, number: int
+    pair: Pair,
+    scores: Share,
+    spec: BoostedTrees,
+    target: Target | None,
+    number: int,
+    counting: bool,
 ) -> Share:
     """(rows, 2): shares of each row's word, and of 1 if tree `number` learns from it."""
     weights = target.weights(number) if target else np.zeros(len(scores))
-    find = _by_product if spec.objective == "regression" else _by_lookup
-    words = find(pair, scores, fraction_bits(spec), target, weights)
+    if spec.objective == "regression":
+        words = _by_product(pair, scores, fraction_bits(spec), target, weights)
+    else:
+        # With no weights of its own, no row of a class has more units than this public number.
+        most = 2**SUM_BITS * max(spec.scale_pos_weight, 1 / spec.scale_pos_weight) / len(scores)
+        narrow = spec.objective != "poisson" and not counting and most < 2**14 - 2
+        words = _by_lookup(pair, scores, fraction_bits(spec), target, weights, narrow)
     return np.column_stack([words, weights > 0])
 
 
@@ -137,7 +146,7 @@ def unpack(pair: Pair, words: Share) -> tuple[Share, Share]:
 
 
 def _by_lookup(
-    pair: Pair, scores: Share, fraction: int, target: Target | None, weights: Floats
+    pair: Pair, scores: Share, fraction: int, target: Target | None, weights: Floats, narrow: bool
 ) -> Share:
     shift = fraction - GRID_FRACTION
     first_points = pair.constant(target.first_points if target else 0, np.uint32)
@@ -146,8 +155,18 @@ def _by_lookup(
     room = np.column_stack([point, pair.constant(_POINTS - 1, np.uint32) - point])
     outside = is_negative(pair, room, 32 - shift)
     index = point.astype(np.uint8) + weigh(pair, outside, (room * [-1, 1]).astype(np.uint8))
-    tables = partial(target.words, weights, np.arange(_POINTS)) if target else None
-    return lookup(pair, index, GRID_BITS, tables, np.uint64)
+
+    def tables(rows: slice) -> Words:
+        assert target
+        words = target.words(weights, np.arange(_POINTS), rows)
+        return (words >> 16) + words if narrow else words
+
+    if not narrow:
+        return lookup(pair, index, GRID_BITS, tables, np.uint64)
+    # Half the bytes: each of gradient and hessian fits in 16 bits.
+    entries = lookup(pair, index, GRID_BITS, tables, np.uint32)
+    hessians = widen(pair, entries, 16)
+    return np.asarray((widen(pair, entries) - hessians << 16) + hessians)
 
 
 def _by_product(

@@ -30,7 +30,7 @@ from vertical.shares import (
 
 BARRED = 1 << 30  # taken off a left child's hessian, it makes a candidate invalid
 _BLUR = 7  # low bits that a sign leaves out
-_DECOY_SCORE = 64  # an invalid candidate scores 0, give or take 8
+_DECOY_SCORE = 1  # once rounded, no invalid candidate scores more
 _MOST_AT_ONCE = 1 << 16  # candidates of all nodes: bounds the memory
 
 _EDGE = (np.minimum(np.arange(256), 256 - np.arange(256)) + 0.5) / 256
@@ -61,10 +61,9 @@ def best_splits(
         # 6. The decoy goes first, since a tie goes to the earlier entrant.
         entrants = np.empty((len(scores), 1 + len(tags), 4), np.uint32)
         entrants[:, 0] = _decoys(pair, len(scores), candidates)
-        entrants[:, 1:, 0], entrants[:, 1:, 1:] = scores, tags
-        winner = knockout(
-            pair, entrants, lambda lead: is_negative(pair, truncate(pair, lead[..., 0], 6), 25)
-        )
+        # Rounded once, the scores rank the entrants the same way in every match.
+        entrants[:, 1:, 0], entrants[:, 1:, 1:] = truncate(pair, scores, 6), tags
+        winner = knockout(pair, entrants, lambda lead: is_negative(pair, lead, 25))
         winners.append(winner[:, 1:])
     return np.concatenate(winners)
 
@@ -113,4 +112,4 @@ def _decoys(pair: Pair, nodes: int, candidates: Ints) -> Share:
     for at, owner in enumerate(owners):
         if (owner != 0) == pair.first:
             decoys[:, at, 2] = [secrets.randbelow(int(candidates[owner])) for _ in range(nodes)]
-    return knockout(pair, decoys, lambda lead: random_flags(*lead.shape[:2]))
+    return knockout(pair, decoys, lambda lead: random_flags(*lead.shape), ranked=False)

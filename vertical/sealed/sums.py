@@ -38,8 +38,10 @@ class LeftSums:
                     cells=counts[self._owners].tolist(),
                     vectors=vectors,
                     key_bits=key_bits,
+                    paced=True,
                 )
             )
+            party.pair.when_idle = self._vectors.nudge
         self._holders = [
             stack.enter_context(
                 bin_holder(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unpooled.arrays import Ints, Octets
+from unpooled.arrays import Flags, Ints, Octets
 from unpooled.learning.grower import sample_columns
 from unpooled.learning.tree import Splits
 from unpooled.specs import BoostedTrees
@@ -48,7 +48,7 @@ class Training:
         target = self.targets[number % plan.outputs] if pair.first else None
         rules = Rules(target.reg_lambda, target.least_hessian) if target else Rules()
         # 1. For each node of the level and each row, a word and a count: zeros outside the node.
-        rows = gradient_words(pair, scores, self.spec, target, number)[None]
+        rows = gradient_words(pair, scores, self.spec, target, number, self.counting)[None]
         lefts: Share = np.empty(0)
         totals, levels, real = [rows.sum(axis=1)], [], []
         for depth, barred in enumerate(self._barred(number)):
@@ -62,17 +62,26 @@ class Training:
             if self.counting:
                 barred = bar_small(pair, lefts[:, 1], counts, barred, self.min_rows, len(scores))
             winners = best_splits(pair, lefts[:, 0], words, barred, rules, plan.candidates)
-            owners, splits = self._open(depth, winners[:, :2])
+            owners, splits, picks = self._open(depth, winners[:, :2])
             levels.append((owners, splits))
             real.append(winners[:, 2] % 2 == 1)
-            # 7. Send the rows on, by turns that only each owner knows.
+            # 7. Send the rows on, by turns that only each owner knows. A count has 32 bits.
             goes_left = party.share_turns(owners, ~splits.all_turns(self.candidates.bins))
-            left, holders = np.empty_like(rows), party.holders_of_turns(owners)
+            holders = party.holders_of_turns(owners)
+            if last := depth + 1 == self.spec.max_depth:  # The winners' sums have the words.
+                rows = rows[..., 1:].astype(np.uint32)
+            left = np.empty_like(rows)
             for part in row_blocks(len(self.candidates.bins), len(rows)):
-                left[:, part] = select(pair, goes_left[:, part], rows[:, part], holders)
-            totals.append(_siblings(left.sum(axis=1), totals[-1]))
-            if depth + 1 < self.spec.max_depth:
+                left[:, part] = select(
+                    pair, goes_left[:, part], rows[:, part], holders, 4 if last else 12
+                )
+            left_totals = left.sum(axis=1, dtype=np.uint64)
+            if last:
+                picked = select(pair, party.share_turns(owners, picks), lefts[:, 0], holders)
+                left_totals = np.column_stack([picked.sum(axis=1), left_totals])
+            else:
                 rows = _siblings(left, rows)
+            totals.append(_siblings(left_totals, totals[-1]))
         # 8. Leaves.
         leaves = leaf_values(
             pair,
@@ -89,15 +98,19 @@ class Training:
         for depth, barred in enumerate(self._barred(number)):
             self.sums.serve(max(1, len(barred) // 2) * (1 + self.counting))  # 2.
             self.party.hand_over(barred)  # 5.
-            owners, splits = self._open(depth, np.zeros((len(barred), 2), np.uint32))  # 6.
+            owners, splits, picks = self._open(depth, np.zeros((len(barred), 2), np.uint32))  # 6.
             levels.append((owners, splits))
             self.party.hand_over(~splits.all_turns(self.candidates.bins))  # 7.
+        self.party.hand_over(picks)
         return _tree(levels, np.empty(0))
 
-    def _open(self, depth: int, winners: Share) -> tuple[Octets, Splits]:
+    def _open(self, depth: int, winners: Share) -> tuple[Octets, Splits, Flags]:
+        """Every node's owner, and this silo's splits: also as flags among all candidates."""
         owners, chosen = self.party.open_splits(winners, self.plan.candidates)
         nodes = 2**depth - 1 + np.flatnonzero(owners == self.party.me)
-        return owners, self.candidates.splits(nodes, chosen)
+        counts = self.plan.candidates
+        picks = np.arange(counts.sum()) == counts[: self.party.me].sum() + chosen[:, None]
+        return owners, self.candidates.splits(nodes, chosen), picks
 
     def _barred(self, number: int) -> Iterator[Share]:
         """For each level, (nodes, own candidates): BARRED where sampling leaves the column out."""

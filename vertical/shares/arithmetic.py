@@ -42,18 +42,21 @@ def product(pair: Pair, own: Share, bits: int) -> Share:
     return np.asarray(terms.reshape(*own.shape, bits).sum(axis=-1, dtype=own.dtype))
 
 
-def select(pair: Pair, bit: Flags, x: Share, holders: tuple[Flags, Flags] | None = None) -> Share:
+def select(
+    pair: Pair, bit: Flags, x: Share, holders: tuple[Flags, Flags] | None = None, octets: int = 0
+) -> Share:
     """bit × x. x has the bit's shape, and may have more axes after it.
 
     `holders` says, along the first axis, where this party and where its peer may hold a share of
     the bit other than zero. A bit that one party knows then costs one transfer, not two.
+    `octets` leaves out the top bytes of each bit's last number: see `Pair.cross`.
     """
     width = math.prod(x.shape[bit.ndim :])
     values = x.reshape(*bit.shape, width)
     mine, theirs = holders or (slice(None), slice(None))
     # (a ⊕ b) x = a x + b (1 − 2a) x, for this party's shares a and x, and the peer's b.
     turned = values[theirs] * signs(bit[theirs], x.dtype)[..., None]
-    chosen, offered = pair.cross(bit[mine].ravel(), turned.reshape(-1, width))
+    chosen, offered = pair.cross(bit[mine].ravel(), turned.reshape(-1, width), octets)
     result = values * bit[..., None]
     result[mine] += chosen.reshape(-1, *values.shape[1:])
     result[theirs] += offered.reshape(turned.shape)

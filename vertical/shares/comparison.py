@@ -16,6 +16,7 @@ from vertical.shares.pair import Pair, Share, bits_of, random_share
 
 MAX_BITS = 61
 DIGIT_BITS = 6  # a table of one bit for each value of a digit is a word
+_HEATS, _MOST_MATCHES = (3, 5, 9), 4096  # so many matches cost about as much as a flight
 _TOP = (1 << DIGIT_BITS) - 1
 _VALUES = np.arange(_TOP + 1, dtype=np.uint64)
 # For each bit of a digit, the entries whose places have it set.
@@ -59,17 +60,32 @@ def divide(pair: Pair, numerator: Share, divisor: Share, digits: int) -> Flags:
     return np.concatenate(found, axis=-1)
 
 
-def knockout(pair: Pair, entrants: Share, later_wins: Callable[[Share], Flags]) -> Share:
+def knockout(
+    pair: Pair, entrants: Share, later_wins: Callable[[Share], Flags], ranked: bool = True
+) -> Share:
     """(groups, fields): the winner among each group's entrants, (groups, entrants, fields).
 
-    `later_wins` decides matches, from the earlier entrant's fields less the later one's.
+    `later_wins` decides matches, from the earlier entrant's first field less the later one's.
+    If it follows a ranking, then once few are left, all in a heat meet at once, in fewer flights.
     """
-    while entrants.shape[1] > 1:
-        paired = entrants.shape[1] // 2 * 2
-        earlier = entrants[:, 0:paired:2]
-        lead = earlier - entrants[:, 1:paired:2]
-        winners = earlier - select(pair, later_wins(lead), lead)
-        entrants = np.concatenate([winners, entrants[:, paired:]], axis=1)
+    groups, _, fields = entrants.shape
+    while (left := entrants.shape[1]) > 1:
+        affordable = (n for n in _HEATS if ranked and groups * left * (n - 1) <= 2 * _MOST_MATCHES)
+        size = min(left, max(affordable, default=2))
+        # An entrant that meets its own copy changes nothing.
+        filled = np.minimum(np.arange(left + -left % size), left - 1)
+        heats = entrants[:, filled].reshape(-1, size, fields)
+        early, late = np.triu_indices(size, 1)
+        beats = np.empty((len(heats), size, size), np.bool_)
+        beats[:, late, early] = later_wins(heats[:, early, 0] - heats[:, late, 0])
+        beats[:, early, late] = beats[:, late, early] ^ pair.first
+        wins = beats[:, ~np.eye(size, dtype=np.bool_)].reshape(-1, size, size - 1)[:, 1:]
+        while half := wins.shape[2] // 2:
+            joined = both(pair, wins[..., :half], wins[..., half : 2 * half])
+            wins = np.concatenate([joined, wins[..., 2 * half :]], axis=2)
+        changes = select(pair, wins[..., 0], heats[:, 1:] - heats[:, :1])
+        winners = heats[:, 0] + changes.sum(axis=1, dtype=changes.dtype)
+        entrants = winners.reshape(groups, -1, fields)
     return entrants[:, 0]
 
 

@@ -1,11 +1,13 @@
 """The two holders of shares, and the oblivious transfers between them.
 
 Transfers are made ahead of need, on random choices, and turned into the wanted ones by sending
-the difference (Beaver, CRYPTO 1995). So both halves of a product cross the wire at the same time.
+the difference (Beaver, CRYPTO 1995). So both halves of a product cross the wire at the same time,
+and a party that must wait for a round trip fills the wait with transfers.
 """
 
 import math
 import secrets
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +23,9 @@ from unpooled.wire.link import Link
 
 Share = NDArray[Any]  # unsigned integers, or flags
 
-_MOST_SPARE = 1 << 17  # transfers made at a time for small steps
+_FIRST_BLOCK, _BLOCK = 1 << 10, 1 << 16  # transfers made at a time: each block doubles the last
+_BLOCKS_A_WAIT = 2  # half of what 100 Mbit/s carry in 80 ms, so that no later message queues
+_MOST_AHEAD = 1 << 22
 _CACHED_BLOCKS = 1 << 13
 
 
@@ -30,6 +34,7 @@ class Masked(Record):
 
     flips: Octets  # packed: where a wanted choice differs from the random one
     values: Octets
+    blocks: int  # of transfers that the sender has made so far
 
 
 class Pair:
@@ -37,12 +42,15 @@ class Pair:
 
     def __init__(self, link: Link, first: bool) -> None:
         self.link, self.first = link, first
+        self.when_idle: Callable[[], None] = lambda: None  # the link is free for a round trip
+        self._unanswered = self._their_blocks = 0
+        lane = link.lane("transfers")
         if first:
-            sender = ot.Sender(link)
-            receiver = ot.Receiver(link, reverse=sender)
+            sender = ot.Sender(lane)
+            receiver = ot.Receiver(lane, reverse=sender)
         else:
-            receiver = ot.Receiver(link)
-            sender = ot.Sender(link, reverse=receiver)
+            receiver = ot.Receiver(lane)
+            sender = ot.Sender(lane, reverse=receiver)
 
         def choose(count: int) -> list[Share]:
             choices = random_flags(count)
@@ -57,19 +65,23 @@ class Pair:
         share = np.asarray(value).astype(dtype)
         return share if self.first else np.zeros_like(share)
 
-    def cross(self, choices: Flags, values: Share) -> tuple[Share, Share]:
+    def cross(self, choices: Flags, values: Share, octets: int = 0) -> tuple[Share, Share]:
         """Shares of own choice × peer's values, and of peer's choice × own values. One flight.
 
         `choices` is (n,) and `values` is (m, k). The peer has m choices, and values (n, k).
+        With `octets`, only so many bytes of each row of values travel, and come out right.
         """
         width, dtype = values.shape[1], values.dtype
         (random, key), (key_0, key_1) = self._transfers(len(choices), len(values))
         pad = self._chosen_pads.stretch([key], width, dtype)[0]
         pad_0, pad_1 = self._offered_pads.stretch([key_0, key_1], width, dtype)
-        masked = values + pad_0
+        masked = np.add(values, pad_0, order="C")
         masked -= pad_1
         flips = choices ^ random
-        their_flips, chosen = self._exchange(flips, masked, len(values), pad.shape)
+        size = width * dtype.itemsize
+        sent = _resized(masked.view(np.uint8), octets or size)
+        their_flips, got = self._exchange(flips, sent, len(values), (len(pad), octets or size))
+        chosen = _resized(got, size).view(dtype)
         chosen *= random[:, None]
         chosen += pad  # their pad 0 + random × their values
         chosen *= signs(flips, dtype)[:, None]
@@ -96,60 +108,100 @@ class Pair:
         return self._offered_pads.hash(keys)
 
     def send(self, values: Share | None = None, flips: Flags | None = None) -> None:
-        nothing = np.empty(0, np.uint8)
-        self.link.send(
-            Masked(
-                flips=nothing if flips is None else np.packbits(flips),
-                values=nothing if values is None else values.ravel().view(np.uint8),
-            )
-        )
+        self._unanswered += 1
+        self.link.send(self._masked(values, flips))
 
     def receive(
         self, shape: tuple[int, ...], dtype: DTypeLike, flips: int = 0
     ) -> tuple[Flags, Share]:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        message = self.link.recv(Masked, flips=(-(-flips // 8),), values=(size,))
-        flags = np.unpackbits(message.flips, count=flips).view(np.bool_)
-        return flags, message.values.view(dtype).reshape(shape)
+        if self._unanswered:
+            self._fill_wait()
+        return self._receive(shape, dtype, flips)
 
     def _exchange(
-        self, flips: Flags, values: Share, their_flips: int, their_shape: tuple[int, ...]
+        self, flips: Flags, values: Octets, their_flips: int, their_shape: tuple[int, ...]
     ) -> tuple[Flags, Share]:
+        message = self._masked(values, flips)
         if values.nbytes + len(flips) < CHUNK_BYTES // 2:
-            self.send(values, flips)
-            return self.receive(their_shape, values.dtype, their_flips)
+            self.link.send(message)
+            # The peer's half does not wait for this one, but for any earlier message.
+            self._unanswered += 1
+            if self._unanswered > 1:
+                self._fill_wait()
+            return self._receive(their_shape, np.uint8, their_flips)
         # Two long sends would wait for each other.
-        sending = in_background(lambda: self.send(values, flips))
-        received = self.receive(their_shape, values.dtype, their_flips)
+        sending = in_background(lambda: self.link.send(message))
+        received = self._receive(their_shape, np.uint8, their_flips)
         sending.result()
         return received
 
+    def _fill_wait(self) -> None:
+        self._unanswered, chosen, offered = 0, self._chosen, self._offered
+        short = min(_MOST_AHEAD, chosen.taken // 4) - chosen.held
+        for _ in range(min(_BLOCKS_A_WAIT, short // _BLOCK)):
+            chosen.add_block()
+        if short < _BLOCKS_A_WAIT * _BLOCK:
+            self.when_idle()
+        while offered.blocks < self._their_blocks and offered.held <= _MOST_AHEAD:
+            offered.add_block()
+
+    def _masked(self, values: Share | None, flips: Flags | None) -> Masked:
+        nothing = np.empty(0, np.uint8)
+        return Masked(
+            flips=nothing if flips is None else np.packbits(flips),
+            values=nothing if values is None else values.ravel().view(np.uint8),
+            blocks=self._chosen.blocks,
+        )
+
+    def _receive(self, shape: tuple[int, ...], dtype: DTypeLike, flips: int) -> tuple[Flags, Share]:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        message = self.link.recv(Masked, flips=(-(-flips // 8),), values=(size,))
+        self._their_blocks = message.blocks
+        flags = np.unpackbits(message.flips, count=flips).view(np.bool_)
+        return flags, message.values.view(dtype).reshape(shape)
+
     def _transfers(self, chosen: int, offered: int) -> list[list[Share]]:
         wanted = [(self._chosen, chosen), (self._offered, offered)]
-        if all(stock.lacks(count) for stock, count in wanted):
+        if all(count > stock.held for stock, count in wanted):
             return side_by_side(lambda want: want[0].take(want[1]), wanted)
         return [stock.take(count) for stock, count in wanted]
 
 
 class _Stock:
-    """Hands out random transfers, once each. The peer's stock runs out at the same call."""
+    """Hands out random transfers, once each, in the order in which both parties make them."""
 
     def __init__(self, make: Callable[[int], list[Share]]) -> None:
-        self._make, self._taken = make, 0
-        self._spare = make(0)
+        self.blocks = self.held = self.taken = 0
+        self._make, self._size = make, _FIRST_BLOCK
+        self._spare = deque([make(0)])
 
-    def lacks(self, count: int) -> bool:
-        return count > len(self._spare[0])
+    def add_block(self) -> None:
+        self._spare.append(self._make(self._size))
+        self.blocks, self.held = self.blocks + 1, self.held + self._size
+        self._size = min(2 * self._size, _BLOCK)
 
     def take(self, count: int) -> list[Share]:
-        self._taken += count
-        if self.lacks(count):
-            if count > _MOST_SPARE // 4:
-                return self._make(count)
-            self._spare = self._make(min(4 * self._taken, _MOST_SPARE))
-        taken = [array[:count] for array in self._spare]
-        self._spare = [array[count:] for array in self._spare]
+        self.taken += count
+        if count <= len(self._spare[0][0]):
+            return self._cut(count)
+        taken = [np.empty((count, *array.shape[1:]), array.dtype) for array in self._spare[0]]
+        done = 0
+        while done < count:
+            if not self.held:
+                self.add_block()
+            if not len(self._spare[0][0]):
+                self._spare.popleft()
+            part = self._cut(count - done)
+            for whole, array in zip(taken, part, strict=True):
+                whole[done : done + len(array)] = array
+            done += len(part[0])
         return taken
+
+    def _cut(self, most: int) -> list[Share]:
+        part = [array[:most] for array in self._spare[0]]
+        self._spare[0] = [array[most:] for array in self._spare[0]]
+        self.held -= len(part[0])
+        return part
 
 
 class _Pads:
@@ -184,6 +236,15 @@ class _Pads:
             tweaks[: len(part), 0] = numbers[start : start + _CACHED_BLOCKS]
             part[:] = self._aes.hash(part, tweaks[: len(part)])
         return keys
+
+
+def _resized(rows: Octets, size: int) -> Octets:
+    """Each row cut to `size` bytes, or filled up with zeros."""
+    if size == rows.shape[1]:
+        return rows
+    out, kept = np.zeros((len(rows), size), np.uint8), min(size, rows.shape[1])
+    out[:, :kept].view(f"V{kept}")[:] = rows[:, :kept].view(f"V{kept}")
+    return out
 
 
 def signs(flags: Flags, dtype: DTypeLike) -> Share:
