@@ -47,6 +47,8 @@ class SiloRows:
         boosting: bool,
     ) -> None:
         self.columns, self._silos, self._rows = columns, silos, agreed.rows
+        self._spec = spec
+        self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
         # 2. Bin the rows, and find the start from the labels' sums.
         terms, weights = map(total, silos.sum(_bin, binnings, spec))
@@ -76,10 +78,13 @@ class SiloRows:
 
     def start_tree(self, number: int) -> tuple[Sums, Scale]:
         # 4. Pack the gradients at one scale, and sum the root.
-        self._units = Units.fitting(self._magnitudes[number % len(self._start)], self._rows)
-        sums, root = self._silos.sum(_start_tree, number, *self._units)
+        self._units, guess, self._guess = self._fitting(number), self._guess, None
+        if guess and guess[0] == self._units:
+            sums, root = guess[1]
+        else:
+            sums, root = self._silos.sum(_start_tree, number, *self._units)
         self._ready, self._foreseen = {0: root[0]}, _NO_NODES
-        return self._units.sums(sums), self._units.scale
+        return self._units.sums(sums)[0], self._units.scale
 
     def foresee(self, nodes: Ints) -> None:
         self._foreseen = nodes[: self._batch]
@@ -91,7 +96,8 @@ class SiloRows:
         nodes, self._foreseen = self._foreseen, _NO_NODES
         sums, histograms = self._silos.sum(_split, splits, nodes)
         self._ready = dict(zip(nodes.tolist(), histograms, strict=True))
-        return [(self._units.sums(left), self._units.sums(right)) for left, right in sums]
+        children = self._units.sums(sums)
+        return list(zip(children[::2], children[1::2], strict=True))
 
     def undo(self, nodes: Ints) -> None:
         self._silos.broadcast(_undo, nodes)
@@ -123,8 +129,20 @@ class SiloRows:
 
     def _renew(self, tree: Tree | None, number: int = 0) -> None:
         # 3. Sum the losses, and the sizes of the next round's gradients.
-        losses, self._magnitudes = map(total, self._silos.sum(_renew, number, tree))
-        self._losses = losses[: len(self._weights)] / self._weights
+        spec = self._spec
+        last = spec.n_estimators * len(self._start) - 1
+        if tree and number < last and not spec.early_stopping_rounds:
+            # Another tree is sure to follow, and units seldom change: start it in the same sum.
+            units = self._fitting(number + 1)
+            losses, magnitudes, *root = self._silos.sum(_renew_and_start, number, tree, *units)
+            self._guess = units, root
+        else:
+            losses, magnitudes = self._silos.sum(_renew, number, tree)
+        self._losses = total(losses)[: len(self._weights)] / self._weights
+        self._magnitudes = total(magnitudes)
+
+    def _fitting(self, number: int) -> Units:
+        return Units.fitting(self._magnitudes[number % len(self._start)], self._rows)
 
     def _mark_common(self) -> None:
         """A bucket that holds far more rows than chance would put there holds identical ones."""
@@ -197,6 +215,13 @@ def _start_tree(
 ) -> tuple[Words, Words]:
     units, root = Units(gradient, hessian, square), np.zeros(1, np.int64)
     return _pair(site, lambda shard: (shard.start_tree(number, units), shard.histograms(root)))
+
+
+@STEPS.step
+def _renew_and_start(
+    site: Site, number: int, tree: Tree, gradient: float, hessian: float, square: float
+) -> tuple[Words, Words, Words, Words]:
+    return *_renew(site, number, tree), *_start_tree(site, number + 1, gradient, hessian, square)
 
 
 @STEPS.step

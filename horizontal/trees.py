@@ -16,7 +16,7 @@ from unpooled.job import Job
 from unpooled.learning import forest
 from unpooled.learning.binning import Binning, Columns, for_float32
 from unpooled.learning.boosting import Grown, boost
-from unpooled.learning.packing import Scale, unpack
+from unpooled.learning.packing import draw
 from unpooled.models.schema import Schema
 from unpooled.models.trees import HorizontalTrees, monotone_signs
 from unpooled.specs import BoostedTrees
@@ -34,7 +34,7 @@ def fit(silos: Silos, task: FitTrees) -> HorizontalTrees:
     job, asked, objective = silos.job, task.spec, task.spec.objective
     _check(task)
     # numba takes a while to load its first kernel. The silos have other work meanwhile.
-    in_background(lambda: unpack(np.zeros(1, np.uint64), Scale(1.0, 1.0)))
+    in_background(lambda: draw(np.zeros(1, np.uint64), np.uint64(0)))
     # 1. Agree on the columns and their bins.
     agreed = schema.agree_schema(silos, objective)
     variables = agreed.schema.variables

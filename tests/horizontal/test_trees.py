@@ -230,7 +230,9 @@ def test_goes_on_after_restarts_to_the_identical_model(spec, tmp_path, monkeypat
 
         def watch(party, crossing):
             call = crossing.message
-            starts = isinstance(call, Call) and str(call.step).endswith("_start_tree")
+            starts = isinstance(call, Call) and str(call.step).endswith(
+                ("_start_tree", "_and_start")
+            )
             seen_by = party if party != "coordinator" else crossing.peer == "s0" and party
             if starts and seen_by == dies and next(begun) > after:
                 raise StoppedError("restarted")

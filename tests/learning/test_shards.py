@@ -8,6 +8,7 @@ import pytest
 from unpooled.learning.binning import Binning, for_float32
 from unpooled.learning.partition import Partition
 from unpooled.learning.totals import tally, total
+from unpooled.learning.tree import Splits
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -24,19 +25,19 @@ def test_a_tally_does_not_hide_an_overflow(bad):
     assert not np.isfinite(total(tally(np.array([1.0, bad]))))
 
 
-@pytest.mark.parametrize("columns", [1, 4, 7])
+@pytest.mark.parametrize("columns", [1, 20, 47])
 def test_a_partition_sums_each_nodes_rows(columns):
     random = np.random.default_rng(columns)
-    bins = random.integers(0, 9, (500, columns), np.uint8)
-    words, first_cells = random.integers(0, 2**64, 500, np.uint64), 9 * np.arange(columns)
+    bins = random.integers(0, 9, (5000, columns), np.uint8)
+    words, first_cells = random.integers(0, 2**64, 5000, np.uint64), 9 * np.arange(columns)
     right = random.random((2, 256)) < 0.5
-    partition = Partition(bins, first_cells)
-    partition.split(0, 0, right[0])
-    partition.undo(0)
-    partition.split(1, columns - 1, right[1])
-    for node, inside in enumerate([~right[1, bins[:, -1]], right[1, bins[:, -1]]], start=3):
-        found, expected = np.zeros((2, 9 * columns), np.uint64)
-        partition.add_histogram(node, words, found)
+    partition = Partition(bins, np.full(columns, 9))
+    partition.split(Splits.of([(0, 0, right[0])]))
+    partition.undo(np.array([0]))
+    partition.split(Splits.of([(1, columns - 1, right[1])]))
+    sides = ~right[1, bins[:, -1]], right[1, bins[:, -1]]
+    for found, inside in zip(partition.histograms(np.array([3, 4]), words), sides, strict=True):
+        expected = np.zeros(9 * columns, np.uint64)
         np.add.at(expected, bins[inside] + first_cells, words[inside, None])
         np.testing.assert_array_equal(found, expected)
 

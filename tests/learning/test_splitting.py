@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from unpooled.learning.binning import Columns
+from unpooled.learning.packing import Scale
 from unpooled.learning.splitting import Histogram, Rules, best_split
+
+UNIT = 2.0**-18
 
 
 def value_and_gain(g, h, rules):
@@ -31,7 +34,10 @@ def search(cells, rules, categorical=False, sign=0, noise=0.0):
         categorical=np.array([categorical]),
         monotone=np.array([sign]),
     )
-    found = best_split(Histogram(*cells.astype(float), noise), columns, np.array([0]), rules)
+    gradients, hessians = np.rint(cells[:2] / UNIT).astype(np.int64)
+    words, trust = (gradients << 32) + hessians, cells[2] / np.maximum(cells[1], UNIT)
+    histogram = Histogram(words.view(np.uint64), Scale(UNIT, UNIT), trust, 1.0, noise)
+    found = best_split(histogram, columns, np.array([0]), rules)
     return found and found[1][: cells.shape[1]]
 
 
@@ -40,6 +46,7 @@ def test_finds_the_best_threshold_and_side_for_missing_values(seed):
     random = np.random.default_rng(seed)
     rows = random.integers(1, 20, 8) * (random.random(8) < 0.8)
     cells = np.array([random.normal(size=8) * rows, random.random(8) * rows, rows])
+    cells = np.rint(cells / UNIT) * UNIT
     bound, sign = random.choice([0.5, np.inf]), random.integers(-1, 2)
     rules = Rules(*(random.random(4) * [2, 2, 10, 5]), float(random.integers(1, 20)), -bound, bound)
     best = max(

@@ -64,8 +64,8 @@ class _Choice(NamedTuple):
     node: _Node
     column: int
     right: Flags
-    words: Words  # the node's histogram
     lighter: int  # the child that seems to have fewer rows: 0 left, 1 right
+    words: Words  # the node's histogram
 
 
 class Grower:
@@ -100,7 +100,7 @@ class Grower:
             for node, words in level:
                 allowed = sample_columns(tree_columns, spec.colsample_bynode, random)
                 if found := self._best_split(node, words, scale, allowed):
-                    choices.append(_Choice(node, *found, words, self._lighter(words, *found)))
+                    choices.append(_Choice(node, *found, words))
                 else:
                     leaves.append(node)
             if depth < spec.max_depth:
@@ -121,23 +121,17 @@ class Grower:
 
     def _best_split(
         self, node: _Node, words: Words, scale: Scale, allowed: Ints
-    ) -> tuple[int, Flags] | None:
+    ) -> tuple[int, Flags, int] | None:
         if node.sums.rows < 2 * node.rules.min_rows:
             return None
         return best_split(self._histogram(node, words, scale), self._columns, allowed, node.rules)
 
-    def _lighter(self, words: Words, column: int, right: Flags) -> int:
-        first, bins = self._columns.first_cells[column], self._columns.bin_counts[column]
-        hessians = words[first : first + bins] & 0xFFFFFFFF
-        return int(2 * (hessians @ right[:bins]) < hessians.sum())
-
     def _histogram(self, node: _Node, words: Words, scale: Scale) -> Histogram:
-        gradients, hessians = unpack(words, scale)
         rows, gradient, hessian, log_hessian, squares = node.sums
         # One huge weight can make up the mean, but hardly moves the geometric mean.
         per_row = min(hessian / rows, 2 * math.exp(log_hessian / rows))
         noise = max(squares - gradient**2 / rows, 0.0) / hessian
-        return Histogram(gradients, hessians, hessians * self.trust * (1 / per_row), noise)
+        return Histogram(words, scale, self.trust, 1 / per_row, noise)
 
     def _split(
         self, choices: list[_Choice], scale: Scale, kept: list[tuple[_Choice, float]]
@@ -164,7 +158,8 @@ class Grower:
         """Scale the small child's estimate down to the truth, so that it is not chosen again."""
         bins = choice.right[: self._columns.bin_counts[choice.column]] == (right.rows < left.rows)
         cells = self._columns.first_cells[choice.column] + np.flatnonzero(bins)
-        estimates = self._histogram(choice.node, choice.words, scale).rows[cells]
+        per_hessian = self._histogram(choice.node, choice.words, scale).rows_per_hessian
+        estimates = unpack(choice.words[cells], scale)[1] * self.trust[cells] * per_hessian
         truth = min(left.rows, right.rows)
         self.trust[cells[estimates > 0]] *= _CAUTION * truth / max(estimates.sum(), truth)
 
@@ -179,7 +174,7 @@ class Grower:
         summed = self._rows.histograms(np.array([small.number for small, _ in by_size], np.int64))
         level = []
         for choice, (small, large), words in zip(choices, by_size, summed, strict=True):
-            level.append((large, choice.words - words))
+            level.append((large, np.subtract(choice.words, words, out=choice.words)))
             if small.sums.rows:
                 level.append((small, words))
         return sorted(level, key=lambda pair: pair[0].number)

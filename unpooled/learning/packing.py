@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from unpooled.arrays import Flags, Floats, Ints, Words
+from unpooled.arrays import Flags, Floats, Words
 from unpooled.errors import DataError
 from unpooled.jit import kernel
 from unpooled.specs import BoostedTrees
@@ -33,18 +33,7 @@ class Scale(NamedTuple):
 
 
 def unpack(words: Words, scale: Scale) -> tuple[Floats, Floats]:
-    gradients, hessians = np.empty((2, *words.shape))
-    _unpack_into(gradients.ravel(), hessians.ravel(), words.ravel().view(np.int64), *scale)
-    return gradients, hessians
-
-
-@kernel
-def _unpack_into(
-    gradients: Floats, hessians: Floats, words: Ints, gradient_unit: float, hessian_unit: float
-) -> None:
-    for cell in range(len(words)):
-        gradients[cell] = (words[cell] >> 32) * gradient_unit
-        hessians[cell] = (words[cell] & 0xFFFFFFFF) * hessian_unit
+    return (words.view(np.int64) >> 32) * scale.gradient, (words & 0xFFFFFFFF) * scale.hessian
 
 
 def draws(keys: Words, spec: BoostedTrees, tree: int) -> tuple[Flags | bool, Words]:

@@ -10,42 +10,43 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.jit import kernel
-from unpooled.learning.tree import Tree
+from unpooled.learning.tree import MAX_NODES, Splits, Tree
 
 Places = NDArray[np.uint32]
 _AHEAD = 16  # rows that are fetched from memory before their turn
+_COLUMNS, _ROWS = 20, 2048  # at a time, so that the cells being added to stay in the first cache
+_STRIDE = 256 + 8  # between columns' cells. A power of two would crowd a few of the cache's sets
 
 
 class Partition:
-    """Every bin must be below its column's count."""
+    """Every bin must be below its column's count. Node n has the rows order[slice(*spans[n])]."""
 
-    def __init__(self, bins: Octets, first_cells: Ints) -> None:
-        self._bins, self._by_column = bins, bins.T.copy()
-        self._first_cells = first_cells.astype(np.uint64)
+    def __init__(self, bins: Octets, bin_counts: Ints) -> None:
+        self._bins, self._by_column, self._bin_counts = bins, bins.T.copy(), bin_counts
         self._scratch = np.empty(len(bins), np.uint32)
+        self._cells = np.zeros(len(bin_counts) * _STRIDE, np.uint64)
         self.restart()
 
     def restart(self) -> None:
-        self._order = np.arange(len(self._bins), dtype=np.uint32)
-        self._spans = {0: (0, len(self._bins))}
+        self.order = np.arange(len(self._bins), dtype=np.uint32)
+        self.spans = np.zeros((2 * MAX_NODES + 1, 2), np.int64)
+        self.spans[0, 1] = len(self._bins)
 
-    def rows(self, node: int) -> Places:
-        return self._order[slice(*self._spans[node])]
+    def split(self, splits: Splits) -> None:
+        turns = splits.nodes, splits.checked_columns(self._bins), splits.right_bins()
+        _divide(self.order, self.spans, *turns, self._by_column, self._scratch)
 
-    def split(self, node: int, column: int, right: Flags) -> None:
-        start, end = self._spans[node]
-        middle = start + _divide(self.rows(node), self._by_column[column], right, self._scratch)
-        self._spans[2 * node + 1], self._spans[2 * node + 2] = (start, middle), (middle, end)
+    def undo(self, nodes: Ints) -> None:
+        self.spans[2 * nodes + 1], self.spans[2 * nodes + 2] = self.spans[nodes], 0
 
-    def undo(self, node: int) -> None:
-        self._spans[2 * node + 1], self._spans[2 * node + 2] = self._spans[node], (0, 0)
-
-    def add_histogram(self, node: int, words: Words, cells: Words) -> None:
-        _add_words(self.rows(node), self._bins.ravel(), self._first_cells, words, cells)
+    def histograms(self, nodes: Ints, words: Words) -> Words:
+        found = np.empty((len(nodes), self._bin_counts.sum()), np.uint64)
+        spans, bins = self.spans[nodes], self._bins.ravel()
+        _sum_words(found, self.order, spans, bins, self._bin_counts, words, self._cells)
+        return found
 
     def add_leaves(self, tree: Tree, margins: Floats) -> None:
-        for leaf, value in zip(tree.leaves.tolist(), tree.values.tolist(), strict=True):
-            _add_value(self.rows(leaf), value, margins)
+        _add_values(self.order, self.spans[tree.leaves], tree.values, margins)
 
 
 def _typed_prefetch(_: Any, array: Any, place: Any) -> Any:
@@ -66,43 +67,77 @@ _prefetch: Any = intrinsic(_typed_prefetch)
 
 
 @kernel
-def _divide(rows: Places, bins: Octets, right: Flags, scratch: Places) -> int:
-    """Move the rows that turn left to the front, in order and without a branch. Counts them."""
-    lefts = rights = np.uint64(0)
-    for place in range(len(rows)):
-        row = rows[place]
-        turn = np.uint64(right[bins[row]])
-        rows[lefts] = scratch[rights] = row
-        lefts += np.uint64(1) - turn
-        rights += turn
-    rest = rows[lefts:]
-    for place in range(len(rest)):
-        rest[place] = scratch[place]
-    return len(rows) - len(rest)
+def _divide(
+    order: Places,
+    spans: Ints,
+    nodes: Ints,
+    columns: Ints,
+    rights: Flags,
+    by_column: Octets,
+    scratch: Places,
+) -> None:
+    """Move each node's rows that turn left to its front, in order and without a branch."""
+    for split in range(len(nodes)):
+        node, bins, right = nodes[split], by_column[columns[split]], rights[split]
+        start, end = spans[node, 0], spans[node, 1]
+        rows = order[start:end]
+        lefts = others = np.uint64(0)
+        for place in range(len(rows)):
+            row = rows[place]
+            turn = np.uint64(right[bins[row]])
+            rows[lefts] = scratch[others] = row
+            lefts += np.uint64(1) - turn
+            others += turn
+        rest = rows[lefts:]
+        for place in range(len(rest)):
+            rest[place] = scratch[place]
+        spans[2 * node + 1, 0], spans[2 * node + 2, 1] = start, end
+        spans[2 * node + 1, 1] = spans[2 * node + 2, 0] = end - len(rest)
 
 
 @kernel
-def _add_words(rows: Places, bins: Octets, first_cells: Words, words: Words, cells: Words) -> None:
-    """`bins` is flat, row after row. Unsigned indices spare numba's check for negative ones."""
-    width, one = np.uint64(len(first_cells)), np.uint64(1)
-    fours = len(first_cells) // 4
-    for place in range(len(rows)):
-        coming = np.uint64(rows[min(place + _AHEAD, len(rows) - 1)])
-        _prefetch(bins, coming * width)
-        _prefetch(bins, coming * width + width - one)
-        _prefetch(words, coming)
-        word, first = words[rows[place]], rows[place] * width
-        if word:
-            for four in range(fours):
-                for step in range(4):
-                    column = np.uint64(4 * four + step)
-                    cells[first_cells[column] + bins[first + column]] += word
-            for rest in range(4 * fours, len(first_cells)):
-                column = np.uint64(rest)
-                cells[first_cells[column] + bins[first + column]] += word
+def _sum_words(
+    found: Words,
+    order: Places,
+    spans: Ints,
+    bins: Octets,
+    bin_counts: Ints,
+    words: Words,
+    cells: Words,
+) -> None:
+    """`bins` is flat, row after row. `cells` is scratch space that is found and left at zero.
+
+    Unsigned indices spare numba's check for negative ones.
+    """
+    width = len(bin_counts)
+    for node in range(len(spans)):
+        rows = order[spans[node, 0] : spans[node, 1]]
+        for start in range(0, len(rows), _ROWS):
+            for first in range(0, width, _COLUMNS):
+                count, block = min(_COLUMNS, width - first), cells[first * _STRIDE :]
+                for place in range(start, min(start + _ROWS, len(rows))):
+                    coming = rows[np.uint64(min(place + _AHEAD, len(rows) - 1))]
+                    _prefetch(words, coming)
+                    _prefetch(bins, coming * width + first)
+                    _prefetch(bins, coming * width + min(first + 3 * _COLUMNS, width) - 1)
+                    row = rows[np.uint64(place)]
+                    word, at = words[row], row * width + first
+                    if word and count == _COLUMNS:  # a known length, so that it is unrolled
+                        for step in range(_COLUMNS):
+                            block[np.uint64(step * _STRIDE) + bins[np.uint64(at + step)]] += word
+                    elif word:
+                        for step in range(count):
+                            block[np.uint64(step * _STRIDE) + bins[np.uint64(at + step)]] += word
+        rest = found[node]
+        for column in range(width):
+            own = cells[column * _STRIDE :]
+            for bin_ in range(bin_counts[column]):
+                rest[bin_], own[bin_] = own[bin_], 0
+            rest = rest[bin_counts[column] :]
 
 
 @kernel
-def _add_value(rows: Places, value: float, margins: Floats) -> None:
-    for row in rows:
-        margins[row] += value
+def _add_values(order: Places, spans: Ints, values: Floats, margins: Floats) -> None:
+    for leaf in range(len(values)):
+        for row in order[spans[leaf, 0] : spans[leaf, 1]]:
+            margins[row] += values[leaf]

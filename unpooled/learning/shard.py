@@ -16,12 +16,13 @@ from unpooled.learning.losses import Loss
 from unpooled.learning.packing import Scale, draw, draws, pack
 from unpooled.learning.partition import Partition, Places
 from unpooled.learning.totals import tally
-from unpooled.learning.tree import Splits, Tree
+from unpooled.learning.tree import MAX_NODES, Splits, Tree
 from unpooled.specs import BoostedTrees
 
-_BLOCK = 1 << 14  # rows whose temporary arrays stay in the cache
+_BLOCK = 1 << 15  # rows whose temporary arrays stay in the cache
 _FINER = 2**30  # than a packed gradient, a node's own sums are
 _LOG_BITS = 20
+_SIDES = np.array([1, 2])
 
 
 class Units(NamedTuple):
@@ -42,15 +43,21 @@ class Units(NamedTuple):
     def scale(self) -> Scale:
         return Scale(self.gradient, self.hessian)
 
-    def sums(self, words: Words) -> Sums:
-        rows, gradient, hessian, logs, squares = words.view(np.int64).tolist()
-        return Sums(
-            rows,
-            gradient * self.gradient / _FINER,
-            hessian * self.hessian / _FINER,
-            (logs / 2**_LOG_BITS - 1023 * rows) * math.log(2),
-            squares * self.square,
-        )
+    def sums(self, words: Words) -> list[Sums]:
+        """Of each node, whose words lie along the last axis."""
+        gradient_unit, hessian_unit = self.gradient / _FINER, self.hessian / _FINER
+        return [
+            Sums(
+                rows,
+                gradient * gradient_unit,
+                hessian * hessian_unit,
+                (logs / 2**_LOG_BITS - 1023 * rows) * math.log(2),
+                squares * self.square,
+            )
+            for rows, gradient, hessian, logs, squares in words.view(np.int64)
+            .reshape(-1, 5)
+            .tolist()
+        ]
 
 
 class Scored:
@@ -88,8 +95,8 @@ class Shard(Scored):
         spec: BoostedTrees,
     ) -> None:
         super().__init__(bins, y, weight, offset, loss)
-        self._spec, self._cells = spec, columns.cells
-        self._partition = Partition(bins, columns.first_cells)
+        self._spec, self._partition = spec, Partition(bins, columns.bin_counts)
+        self._sums = np.zeros((2 * MAX_NODES + 1, len(Sums._fields)), np.int64)  # by node
         self._pull = weight * np.where(y == 1, spec.scale_pos_weight, 1)
         self._keys = _keys(bins)
         for values in (y, weight, offset):
@@ -138,32 +145,22 @@ class Shard(Scored):
         self._pair, self._units = pair, units
         self._words = pack(pair[0], pair[1], units.scale, dither)
         self._partition.restart()
-        self._sums = {0: self._node_sums(0)}
-        return self._sums[0].copy()
+        self._sum(np.zeros(1, np.int64))
+        return self._sums[0].astype(np.uint64)
 
     def split(self, splits: Splits) -> Words:
         """(splits, 2, sums): of each one's children."""
-        partition, found = self._partition, np.empty((len(splits.nodes), 2, 5), np.uint64)
-        each = zip(splits.nodes.tolist(), splits.columns, splits.right_bins(), found, strict=True)
-        for node, column, right, sums in each:
-            partition.split(node, column, right)
-            left = 2 * node + 1
-            small = int(len(partition.rows(left + 1)) < len(partition.rows(left)))
-            sums[small] = self._node_sums(left + small)
-            sums[1 - small] = self._sums[node] - sums[small]
-            self._sums[left], self._sums[left + 1] = sums.copy()
-        return found
+        self._partition.split(splits)
+        children = 2 * splits.nodes[:, None] + _SIDES
+        self._sum(children[:, 0].copy())
+        return self._sums[children].view(np.uint64)
 
     def undo(self, nodes: Ints) -> None:
-        for node in nodes.tolist():
-            self._partition.undo(node)
-            self._sums[2 * node + 1] = self._sums[node]
+        self._partition.undo(nodes)
+        self._sums[2 * nodes + 1] = self._sums[nodes]
 
     def histograms(self, nodes: Ints) -> Words:
-        histograms = np.zeros((len(nodes), self._cells), np.uint64)
-        for node, cells in zip(nodes.tolist(), histograms, strict=True):
-            self._partition.add_histogram(node, self._words, cells)
-        return histograms
+        return self._partition.histograms(nodes, self._words)
 
     def finish_tree(self, number: int, tree: Tree) -> None:
         self._partition.add_leaves(tree, self._margins[number % len(self._margins)])
@@ -171,11 +168,10 @@ class Shard(Scored):
     def _buckets(self, buckets: int) -> Ints:
         return (self._keys % np.uint64(buckets)).view(np.int64)
 
-    def _node_sums(self, node: int) -> Words:
-        sums, (gradients, hessians) = np.empty(5, np.int64), self._pair
-        rows = self._partition.rows(node)
-        _sum_into(sums, rows, gradients, hessians, hessians.view(np.int64), *self._units)
-        return sums.view(np.uint64)
+    def _sum(self, nodes: Ints) -> None:
+        partition, pair = self._partition, self._pair
+        rows = partition.order, partition.spans
+        _sum_into(self._sums, nodes, *rows, pair, pair[1].view(np.int64), *self._units)
 
 
 def add(parts: Iterable[Words]) -> Words:
@@ -201,23 +197,34 @@ def _keys(bins: Octets) -> Words:
 @kernel
 def _sum_into(
     sums: Ints,
-    rows: Places,
-    gradients: Floats,
-    hessians: Floats,
+    nodes: Ints,
+    order: Places,
+    spans: Ints,
+    pair: Floats,
     hessian_bits: Ints,
     gradient_unit: float,
     hessian_unit: float,
     square_unit: float,
 ) -> None:
-    """The fields of Sums. A float's leading bits are its logarithm, to within 6%."""
+    """The fields of Sums, for the root, or for left children and their siblings.
+
+    A float's leading bits are its logarithm, to within 6%.
+    """
     per_gradient, per_hessian = _FINER / gradient_unit, _FINER / hessian_unit
-    per_square = 1 / square_unit
-    count = gradient = hessian = logs = squares = 0
-    for row in rows:
-        g, h = gradients[row], hessians[row]
-        count += h > 0
-        gradient += int(np.rint(g * per_gradient))
-        hessian += math.ceil(h * per_hessian)
-        logs += hessian_bits[row] >> 52 - _LOG_BITS
-        squares += int(g * g * per_square)
-    sums[0], sums[1], sums[2], sums[3], sums[4] = count, gradient, hessian, logs, squares
+    per_square, gradients, hessians = 1 / square_unit, pair[0], pair[1]
+    for left in nodes:
+        small = left
+        if left and spans[left + 1, 1] - spans[left + 1, 0] < spans[left, 1] - spans[left, 0]:
+            small += 1
+        count = gradient = hessian = logs = squares = 0
+        for row in order[spans[small, 0] : spans[small, 1]]:
+            g, h = gradients[row], hessians[row]
+            count += h > 0
+            gradient += int(np.rint(g * per_gradient))
+            hessian += math.ceil(h * per_hessian)
+            logs += hessian_bits[row] >> 52 - _LOG_BITS
+            squares += int(g * g * per_square)
+        for field, value in enumerate((count, gradient, hessian, logs, squares)):
+            sums[small, field] = value
+            if left:
+                sums[2 * left + 1 - small, field] = sums[left // 2, field] - value

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unpooled.arrays import Flags, Floats, Ints
+from unpooled.arrays import Flags, Floats, Ints, Words
 from unpooled.jit import kernel
 from unpooled.learning.binning import MAX_BINS, MISSING, Columns
+from unpooled.learning.packing import Scale
 
 # Levels are sorted as if each had this many more rows of no gradient, so that rare ones,
 # whose ratios are mostly noise, stay in the middle.
@@ -27,19 +28,28 @@ class Rules(NamedTuple):
 class Histogram(NamedTuple):
     """One node's sums. The arrays have shape (cells,)."""
 
-    gradients: Floats
-    hessians: Floats
-    rows: Floats  # may be estimates
+    words: Words  # packed gradients and hessians
+    scale: Scale
+    trust: Floats  # a cell's rows are estimated as hessian × trust × rows_per_hessian
+    rows_per_hessian: float
     noise: float  # the gain to expect of a split at random
 
 
 def best_split(
     histogram: Histogram, columns: Columns, allowed: Ints, rules: Rules
-) -> tuple[int, Flags] | None:
-    """A column among those allowed, and which of 256 bins turn right. Ties go to the first."""
+) -> tuple[int, Flags, int] | None:
+    """A column among those allowed, which of 256 bins turn right, and the lighter child (0 or 1).
+
+    Ties go to the first.
+    """
     right = np.zeros(MAX_BINS, np.bool_)
-    column = _search(
-        *histogram,
+    words, scale, trust, rows_per_hessian, noise = histogram
+    column, lighter = _search(
+        words.view(np.int64),
+        *scale,
+        trust,
+        rows_per_hessian,
+        noise,
         columns.first_cells,
         columns.bin_counts,
         columns.categorical,
@@ -47,10 +57,10 @@ def best_split(
         allowed,
         rules,
         np.empty(MAX_BINS, np.int64),
-        np.empty(MAX_BINS),
+        np.empty((4, MAX_BINS)),
         right,
     )
-    return None if column < 0 else (column, right)
+    return None if column < 0 else (column, right, lighter)
 
 
 @kernel
@@ -86,10 +96,34 @@ def _log_subsets(levels: int, size: int) -> float:
 
 
 @kernel
+def _may_gain(
+    words: Ints, up_to: Ints, gradient_unit: float, hessian_unit: float, gain: float, rules: Rules
+) -> bool:
+    """Whether any threshold would gain more with no constraint. It has no branch, so is quick."""
+    total = 0
+    for bin_ in range(len(words)):
+        total += words[bin_]
+        up_to[bin_] = total
+    all_g, all_h = (total >> 32) * gradient_unit, (total & 0xFFFFFFFF) * hessian_unit
+    bar, penalty, found = gain + best_gain(all_g, all_h, rules), rules.reg_lambda, 0
+    for missing_right in range(1 + (words[MISSING] != 0)):
+        moved = missing_right * words[MISSING]
+        for bin_ in range(len(words)):
+            left = up_to[bin_] - moved
+            g, h = (left >> 32) * gradient_unit, (left & 0xFFFFFFFF) * hessian_unit
+            left_h, right_h = h + penalty, all_h - h + penalty
+            both = g * g * right_h + (all_g - g) * (all_g - g) * left_h
+            found += (both >= bar * left_h * right_h) & (left != 0) & (left != total)
+    return found > 0
+
+
+@kernel
 def _search(
-    gradients: Floats,
-    hessians: Floats,
-    rows: Floats,
+    words: Ints,
+    gradient_unit: float,
+    hessian_unit: float,
+    trust: Floats,
+    rows_per_hessian: float,
     noise: float,
     first_cells: Ints,
     bin_counts: Ints,
@@ -98,22 +132,31 @@ def _search(
     allowed: Ints,
     rules: Rules,
     order: Ints,
-    ranks: Floats,
+    scratch: Floats,
     right: Flags,
-) -> int:
-    """The best column, or -1. Writes `right`; `order` and `ranks` are scratch space."""
-    best_column, top_gain = -1, rules.gamma
+) -> tuple[int, int]:
+    """The best column, or -1, and the lighter child. Writes `right`; `order` is scratch too."""
+    gradients, hessians, rows, ranks = scratch[0], scratch[1], scratch[2], scratch[3]
+    best_column, top_gain, lighter = -1, rules.gamma, 0
     for column in allowed:
         first, bins = first_cells[column], bin_counts[column]
+        own = words[first : first + bins]
+        if not (
+            categorical[column]
+            or _may_gain(own, order, gradient_unit, hessian_unit, top_gain, rules)
+        ):
+            continue
         all_g = all_h = all_rows = 0.0
         used = 0
         for bin_ in range(bins):
-            cell = np.uint64(first + bin_)  # unsigned, or numba checks for a negative index
-            all_g += gradients[cell]
-            all_h += hessians[cell]
-            all_rows += rows[cell]
+            gradients[bin_] = (own[bin_] >> 32) * gradient_unit
+            hessians[bin_] = (own[bin_] & 0xFFFFFFFF) * hessian_unit
+            rows[bin_] = hessians[bin_] * trust[first + bin_] * rows_per_hessian
+            all_g += gradients[bin_]
+            all_h += hessians[bin_]
+            all_rows += rows[bin_]
             order[np.uint64(used)] = bin_
-            used += (gradients[cell] != 0) | (hessians[cell] != 0)
+            used += own[bin_] != 0
         if used < 2:
             continue
         unsplit = best_gain(all_g, all_h, rules)
@@ -123,7 +166,7 @@ def _search(
             smoothing = rules.reg_lambda + _SMOOTHING_ROWS * all_h / all_rows
             for end in range(used):
                 bin_, place = order[end], end
-                rank = gradients[first + bin_] / (hessians[first + bin_] + smoothing)
+                rank = gradients[bin_] / (hessians[bin_] + smoothing)
                 while place and ranks[place - 1] > rank:
                     order[place], ranks[place] = order[place - 1], ranks[place - 1]
                     place -= 1
@@ -136,7 +179,7 @@ def _search(
         for start in range(tries):
             g = h = count = 0.0
             for end in range(start, used - 1):
-                cell = np.uint64(first + order[np.uint64(end)])
+                cell = np.uint64(order[np.uint64(end)])  # or numba checks for a negative index
                 g += gradients[cell]
                 h += hessians[cell]
                 count += rows[cell]
@@ -171,4 +214,8 @@ def _search(
                 # Or left would always be the riskier side, and tell the column's owner of labels.
                 for bin_ in range(MAX_BINS):
                     right[bin_] = not right[bin_]
-    return best_column
+            right_h = 0.0
+            for bin_ in range(bins):
+                right_h += hessians[bin_] * right[bin_]
+            lighter = int(2 * right_h < all_h)
+    return best_column, lighter

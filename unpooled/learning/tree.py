@@ -41,7 +41,8 @@ class Splits(Record):
         # A file keeps no shape for an empty array.
         if self.right.shape != (count, MAX_BINS // 8) and (count or self.right.size):
             raise ValueError("the arrays differ in shape")
-        if ((self.nodes < 0) | (self.nodes >= MAX_NODES) | (self.columns < 0)).any():
+        nodes = self.nodes.tolist()  # so few that numpy would be slower
+        if count and (min(*nodes, *self.columns.tolist()) < 0 or max(nodes) >= MAX_NODES):
             raise ValueError("a node or column is out of range")
         return self
 
@@ -81,15 +82,15 @@ class Splits(Record):
 
         which = np.full(MAX_NODES, -1)
         which[self.nodes] = np.arange(len(self.nodes))
-        return turns(bins, self._checked_columns(bins), self.right_bins(), which, at)
+        return turns(bins, self.checked_columns(bins), self.right_bins(), which, at)
 
     def all_turns(self, bins: Octets) -> Flags:
         """(splits, rows): the turn that each split would give each row."""
         from unpooled.learning.scoring_kernels import all_turns
 
-        return all_turns(bins, self._checked_columns(bins), self.right_bins())
+        return all_turns(bins, self.checked_columns(bins), self.right_bins())
 
-    def _checked_columns(self, bins: Octets) -> Ints:
+    def checked_columns(self, bins: Octets) -> Ints:
         if (self.columns >= bins.shape[1]).any():
             raise IndexError("a split is on a column that the rows lack")
         return self.columns
