@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from unpooled import kept
 from unpooled.arrays import Ints, Record
 from unpooled.errors import DataError, PolicyError
 from unpooled.job import Job
@@ -21,13 +22,12 @@ from unpooled.tables import (
     held_out,
     id_keys,
     learn_features,
-    read,
     read_target,
 )
 from unpooled.tables.target import label_of
 from unpooled.tasks import Overlap
 from unpooled.wire.link import Link
-from vertical import alignment, kept
+from vertical import alignment
 from vertical.encoding import Binned, bin_table, scrambled
 from vertical.introductions import check_names, find_label_holder
 
@@ -74,9 +74,8 @@ def common_rows(
         )
     if objective:
         label_of(data, objective)
-    kept.clear()
     source = job.source(data.dataset)
-    table = read(source, text=data.id_columns)
+    table = kept.table(source, text=data.id_columns)
     leader = find_label_holder(job, table, data)
     check_names(job, leader, table, data, monotone)
     if leader == job.me:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Ints, Octets, Record, Words
+from unpooled.cluster import workers
 from unpooled.crypto.encrypted_bins import EncryptedBins
 from unpooled.crypto.encrypted_columns import UNIT_BITS, EncryptedColumns, reach
 from unpooled.crypto.paillier import (
@@ -25,6 +26,7 @@ from unpooled.crypto.paillier import (
     Slots,
     random_words,
 )
+from unpooled.crypto.spread import SpreadBins, SpreadColumns, SpreadEncryptor
 from unpooled.errors import DataError, PolicyError, ProtocolError
 from unpooled.learning.histograms import run_sums
 from unpooled.threads import in_background, side_by_side
@@ -68,7 +70,7 @@ class _Table(NamedTuple):
     rows: int
     cells: int
     sums: Callable[[Words], Words]  # Xᵀv, from (k, rows) to (k, cells)
-    encrypted: Callable[[PublicKey], EncryptedBins | EncryptedColumns]
+    encrypted: Callable[[PublicKey], EncryptedBins | EncryptedColumns | SpreadBins | SpreadColumns]
     levels: list[int]  # by cell: what brings its sum of pads to the same centre for any X
 
 
@@ -122,7 +124,11 @@ def bin_holder(
         len(bins),
         len(runs),
         sums,
-        lambda key: EncryptedBins(key, bins, bin_counts, runs),
+        lambda key: (
+            SpreadBins(key, bins, bin_counts, runs, _BLOCK_ROWS)
+            if workers()
+            else EncryptedBins(key, bins, bin_counts, runs)
+        ),
         _levels(len(bins), sums),
     )
     return _table_holder(link, table, vectors, min_key_bits, columns=False)
@@ -140,7 +146,7 @@ def column_holder(
         rows,
         cells,
         lambda words: np.einsum("kr,cr->kc", words, columns.view(np.uint64)),
-        lambda key: EncryptedColumns(key, columns),
+        lambda key: (SpreadColumns if workers() else EncryptedColumns)(key, columns),
         [((2 << UNIT_BITS) * rows - total) << 63 for total in columns.sum(axis=1).tolist()],
     )
     return _table_holder(link, table, vectors, min_key_bits, columns=True)
@@ -199,7 +205,8 @@ class VectorHolder:
     def send_pads(self, paced: bool) -> None:
         step = _PACED_ROWS if paced else _BLOCK_ROWS
         batches, slots = self.batches, self.batches.slots
-        encryptor = Encryptor(self._key, batches.likely * self._rows)
+        key, count = self._key, batches.likely * self._rows
+        encryptor = SpreadEncryptor(key.public, count) if workers() else Encryptor(key, count)
         for _ in range(batches.count):
             if not batches.wait_for_room():
                 break
@@ -311,10 +318,10 @@ class _Batches:
         self._turns, self._awaited, self._pace = 0, False, threading.Condition()
 
     @contextmanager
-    def made_by(self, *workers: Callable[[], None]) -> Iterator[None]:
+    def made_by(self, *makers: Callable[[], None]) -> Iterator[None]:
         def work() -> None:
             try:
-                side_by_side(lambda worker: worker(), workers)
+                side_by_side(lambda maker: maker(), makers)
             except BaseException as error:
                 self._ready.put(error)
                 raise

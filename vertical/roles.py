@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from unpooled import kept
 from unpooled.arrays import Floats
 from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.learning.losses import means
 from unpooled.screening import Correlations, Evidence
 from unpooled.specs import BoostedTrees, Vertical
-from unpooled.tables import IdKey, Table, read
+from unpooled.tables import IdKey, Table
 from unpooled.tasks import (
     Align,
     Correlate,
@@ -23,7 +24,7 @@ from unpooled.tasks import (
     WeighEvidence,
 )
 from unpooled.wire.link import Link
-from vertical import alignment, correlations, evidence, kept, open_trees, scored_rows, scoring
+from vertical import alignment, correlations, evidence, open_trees, scored_rows, scoring
 from vertical.encoding import encode
 from vertical.introductions import find_label_holder
 from vertical.linear.team import Team
@@ -35,7 +36,7 @@ from vertical.tree_report import tree_report
 
 def align(job: Job, task: Align) -> Overlap | None:
     data, key, min_rows = task.data, IdKey.of(task.data), job.policy.min_rows
-    table = read(job.source(data.dataset), text=key.columns, only=key.columns)
+    table = kept.table(job.source(data.dataset), text=key.columns, only=key.columns)
     leader = find_label_holder(job, table, data)
     if leader != job.me:
         alignment.partner(job.links.to(leader), table.ids(key), min_rows=min_rows)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 from nacl.exceptions import CryptoError
 
+from unpooled import kept
 from unpooled.arrays import Floats, Ints
 from unpooled.chosen_ids import IdRows, unpack
 from unpooled.errors import PolicyError, SpecError
@@ -15,7 +16,7 @@ from unpooled.tables.arrow import take, to_numpy
 from unpooled.tables.ids import clean
 from unpooled.tasks import Score, Scores
 from unpooled.wire.link import Link
-from vertical import alignment, kept
+from vertical import alignment
 
 
 def label_holder(
@@ -34,7 +35,7 @@ def label_holder(
     Like a partner's `serve`, it is not called if none of some chosen ids is matched.
     """
     links = links_to(job, partners)
-    table = kept.table(job, task.dataset, key, [*columns, offset] if offset else columns)
+    table = _table(job, task, key, [*columns, offset] if offset else columns)
     if task.ids is None:
         ids, places = _spellings(table, key), np.arange(table.rows)
     else:
@@ -62,7 +63,7 @@ def partner(
     serve: Callable[[Link, Table], object],
 ) -> None:
     (link,) = links_to(job, [leader])
-    table = kept.table(job, task.dataset, key, columns)
+    table = _table(job, task, key, columns)
     rows = alignment.partner(link, table.ids(key), min_rows=_least(task))
     check_cap(job, len(rows))
     if len(rows):
@@ -96,6 +97,10 @@ def _choose(table: Table, key: IdKey, asked: IdRows) -> tuple[Table, Ints]:
     rows = np.flatnonzero(to_numpy(pc.is_in(own, wanted)))
     place_of = {text: place for place, text in enumerate(take(own, rows).to_pylist())}
     return table.take(rows), np.array([place_of.get(x, len(rows)) for x in wanted.to_pylist()])
+
+
+def _table(job: Job, task: Score, key: IdKey, columns: list[str]) -> Table:
+    return kept.table(job.source(task.dataset), key.columns, [*key.columns, *columns])
 
 
 def _least(task: Score) -> int:

@@ -9,14 +9,14 @@ import pytest
 from joined_tables import MODEL, THREE, TWO, fit, people, score, spread
 from support import Transcripts
 
-from unpooled import chosen_ids
+from unpooled import chosen_ids, kept
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
 from unpooled.source import Source
 from unpooled.specs import BoostedTrees
 from unpooled.tasks import ScoreOpenTrees
 from unpooled.wire.codec import decode, encode
-from vertical import kept, roles
+from vertical import roles
 from vertical.routing import MaskedTurns
 
 SPEC = BoostedTrees("binary", n_estimators=3, max_depth=3, max_bin=8)
@@ -137,13 +137,3 @@ def test_a_column_that_the_silo_has_since_hidden_is_not_served_from_memory(train
     score({**sources, "bureau": {"train": Source(path, None)}}, home)
     with pytest.raises(DataError, match="'job'"):
         score({**sources, "bureau": {"train": Source(path, ("id", "debt"))}}, home)
-
-
-def test_memory_is_bounded_and_given_up_for_training(trained, reads, tmp_path, monkeypatch):
-    score(*trained)
-    fit(SPEC, trained[0], tmp_path)
-    assert not kept._entries
-    monkeypatch.setattr(kept, "MOST_BYTES", 20_000)
-    score(*trained)
-    assert 0 < sum(entry.size for entry in kept._entries) <= 20_000
-    assert len(kept._entries) < 6

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from unpooled import kept
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
@@ -13,7 +14,7 @@ from unpooled.models.scorecard import main_reasons
 from unpooled.tables import IdKey, Table
 from unpooled.tasks import Points, ReleaseLinear, Score, ScoreLinear, ScorePoints, Scores
 from unpooled.wire.codec import malformed
-from vertical import kept, scored_rows
+from vertical import scored_rows
 from vertical.linear.team import Team
 
 

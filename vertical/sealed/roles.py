@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from unpooled import kept
 from unpooled.arrays import Floats, Octets
 from unpooled.job import Job
 from unpooled.learning.losses import means, one_vs_rest
 from unpooled.tables import IdKey, Table
 from unpooled.tasks import FitSealedTrees, Scores, ScoreSealedTrees, VerticalFit
-from vertical import kept, scored_rows
+from vertical import scored_rows
 from vertical.encoding import encode
 from vertical.holdout_report import check_enough
 from vertical.preparation import Leading, prepare
