@@ -3,7 +3,7 @@
 import json
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +14,7 @@ from unpooled.analyst.jobfile import (
     EvaluationTable,
     JobFile,
     JobPath,
+    Kind,
     ModelPath,
     model_path,
     opened,
@@ -73,8 +74,8 @@ def train(
         typer.Option(metavar="COLUMN", help="Matches rows, if the files hold the same people."),
     ] = None,
     kind: Annotated[
-        Literal["boosted_trees", "random_forest", "decision_tree", "linear_model", "scorecard"],
-        typer.Option(metavar="KIND", help="Or linear_model, scorecard, random_forest and so on."),
+        Kind,
+        typer.Option(metavar="KIND", help="Such as linear_model, scorecard or neural_network."),
     ] = "boosted_trees",
     objective: Annotated[
         Objective | None,
@@ -122,13 +123,15 @@ def report(
 def fit(
     job: JobPath, model: ModelPath = None, report: ReportPath = None, as_json: AsJson = False
 ) -> None:
-    """Train and save a model. If the job file has an evaluation table, evaluate it too."""
-    path = model_path(job, model)
-    with opened(job) as (file, federation), warnings.catch_warnings(action="ignore"):
-        fitted: Any = federation.fit(file.spec, file.data)
+    """Train and save a model. Then personalise and evaluate it, if the job file has those."""
+    path, later = model_path(job, model), []
+    with opened(job, private=True) as (file, federation), warnings.catch_warnings(action="ignore"):
+        fitted: Any = federation.fit(file.spec, file.data, **file.options)
         fitted.save(path)  # before anything else can fail
-        tested = file.evaluation and file.horizontal and (file.evaluation.dataset or fitted.quality)
-        later = [_evaluate(file, federation, fitted)] if tested else []
+        if file.personalise:
+            federation.personalise(fitted, **dict(file.personalise))
+        if file.evaluation and file.horizontal and (file.evaluation.dataset or fitted.quality):
+            later.append(_evaluate(file, federation, fitted))
     for evaluation in later:
         evaluation.save(path.with_suffix(".evaluation.json"))
     _deliver(fitted, *later, out=path, report=report, as_json=as_json)
@@ -139,8 +142,8 @@ def submit(job: JobPath, as_json: AsJson = False) -> None:
     """Start a fit at a running federation, print its id, and leave it running."""
     if not JobFile.read(job).connect:
         raise SpecError("A local federation ends with this command. Use `fit`, or give `connect`.")
-    with opened(job) as (file, federation):
-        handle = federation.submit(file.spec, file.data)
+    with opened(job, private=True) as (file, federation):
+        handle = federation.submit(file.spec, file.data, **file.options)
         typer.echo(handle.status().model_dump_json() if as_json else handle.id)
 
 
@@ -163,8 +166,17 @@ def evaluate(
 ) -> None:
     """Test a horizontal model on rows it has not seen, beside what each silo would get alone."""
     fitted = load(model_path(job, model))
-    with opened(job) as (file, federation):
+    with opened(job, private=True) as (file, federation):
         _deliver(_evaluate(file, federation, fitted), out=out, report=report)
+
+
+@app.command(rich_help_panel=_JOB)
+def personalise(job: JobPath, model: ModelPath = None) -> None:
+    """Have each silo go on boosting a horizontal model on its own rows, and keep the result."""
+    fitted: Any = load(model_path(job, model))  # the federation checks its kind
+    with opened(job) as (file, federation):
+        federation.personalise(fitted, **dict(file.personalise or {}))
+    display.say(f"Each silo has its own, as models/{fitted.id}.personal.json.")
 
 
 @app.command(rich_help_panel=_JOB, epilog=examples("unpooled release job.toml --out whole.json"))
@@ -216,8 +228,17 @@ def align(job: JobPath) -> None:
 @app.command(rich_help_panel=_STUDY, epilog=examples("unpooled describe job.toml --report r.html"))
 def describe(job: JobPath, out: Out = None, report: ReportPath = None) -> None:
     """Show statistics over all silos' rows."""
+    with opened(job, private=True) as (file, federation):
+        found = federation.describe(file.data, privacy=file.privacy, **dict(file.statistics))
+    _deliver(found, out=out, report=report)
+
+
+@app.command(rich_help_panel=_STUDY, epilog=examples("unpooled cluster job.toml --out groups.json"))
+def cluster(job: JobPath, out: Out = None, report: ReportPath = None) -> None:
+    """Cluster the rows or the silos, as the job file's clustering table says."""
     with opened(job) as (file, federation):
-        _deliver(federation.describe(file.data, **dict(file.statistics)), out=out, report=report)
+        found = federation.cluster(file.data, **dict(file.one_of("clustering")))
+    _deliver(found, out=out, report=report)
 
 
 @app.command(rich_help_panel=_STUDY)
@@ -248,6 +269,8 @@ app.add_typer(audit_cli.audit, name="audit", rich_help_panel=jobs_cli.PANEL)
 
 def _evaluate(file: JobFile, federation: Federation, model: Any) -> Evaluation:
     asked, data = file.evaluation or EvaluationTable(), file.horizontal
+    if file.privacy and asked.dataset in (None, file.data.dataset):
+        raise SpecError("An evaluation is not private. In [evaluation], name another `dataset`.")
     if asked.dataset:
         named: dict[str, Any] = {"dataset": asked.dataset, "holdout": None}
         data = Horizontal(**(data.model_dump(exclude_unset=True) if data else {}) | named)

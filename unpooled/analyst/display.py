@@ -25,7 +25,9 @@ def say(text: str, style: str | None = None) -> None:
 
 def table(header: list[str], rows: list[list[str]], numbers: int = 0) -> None:
     """The last `numbers` columns are set right, and are never broken."""
-    shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    shown = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
     for place, name in enumerate(map(printable, header)):
         if place < len(header) - numbers:
             shown.add_column(name, overflow="fold")
@@ -65,7 +67,10 @@ def show_frame(frame: "pd.DataFrame") -> None:
 
 def _show_table(whole: "Table") -> None:
     columns, keys = whole.columns(), whole.frame.index.nlevels
-    names, rest = columns[:keys], [c for c in columns[keys:] if c.name not in whole.extras]
+    for extra in whole.extras:
+        if sum(map(_width, columns)) > console.width:
+            columns = [column for column in columns if column.name != extra]
+    names, rest = columns[:keys], columns[keys:]
     for block in _blocks(
         rest, console.width - min(sum(map(_width, names)), 2 * console.width // 3)
     ):
@@ -86,4 +91,4 @@ def _blocks(columns: "list[Column]", room: int) -> Iterator["list[Column]"]:
 
 
 def _width(column: "Column") -> int:
-    return 3 + max(map(cell_len, [column.name, *column.cells]))
+    return 2 + max(map(cell_len, [column.name, *column.cells]))

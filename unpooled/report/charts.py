@@ -21,8 +21,8 @@ _STYLE = {
     "legend.frameon": False,
     "svg.hashsalt": "unpooled",  # the same chart gives the same bytes
 }
-# The line that matters most comes last. Dashes tell the lines apart in grey print.
-_PENS = [("#1f5fbf", "-"), ("#c2690a", "--"), ("#2a7a3b", ":"), ("#556070", "-.")]
+# By a line's last word. Dashes tell the lines apart in grey print.
+_PENS = {"alone": ("#c2690a", "--"), "holdout": ("#c2690a", "--"), "personal": ("#2a7a3b", ":")}
 
 
 def image(chart: Chart) -> str:
@@ -30,8 +30,8 @@ def image(chart: Chart) -> str:
     with style.context(["default", _STYLE]):
         figure = Figure(figsize=(4.4, 3.5 if chart.diagonal else 2.8), layout="constrained")
         axes = figure.add_subplot(xlabel=chart.x, ylabel=chart.y)
-        pens = _PENS[: len(chart.lines)][::-1]
-        for (name, (x, y)), (colour, dashes) in zip(chart.lines.items(), pens, strict=True):
+        for name, (x, y) in chart.lines.items():
+            colour, dashes = _PENS.get(name.split()[-1], ("#1f5fbf", "-"))
             marker = "o" if np.size(x) < 20 else ""
             axes.plot(x, y, label=name, color=colour, linestyle=dashes, marker=marker, markersize=3)
         if chart.diagonal:
@@ -39,6 +39,7 @@ def image(chart: Chart) -> str:
             axes.axline((start, start), slope=1, color="#8b95a3", linewidth=0.8, zorder=1)
         else:
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-        axes.legend()
+        if len(chart.lines) > 1:
+            axes.legend()
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -6,14 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from unpooled.analyst.vertical_models import VerticalLinear
 from unpooled.errors import SpecError
+from unpooled.models.averaged import Parametric
+from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.linear import Linear
 from unpooled.models.pieces import LinearPiece, Whole
 from unpooled.models.trees import Trees
-from unpooled.report.parts import Absent, Part, Table
+from unpooled.report.parts import Absent, Part, Table, listed
 from unpooled.screening import Evidence
-from unpooled.tasks import VerticalResult
+from unpooled.specs import LinearModel
+from unpooled.strategies import LinearSVM
+from unpooled.tasks import VerticalFit
 
 _LONGEST = 20  # of a ranking
 _MOST_HISTOGRAMS = 100
@@ -25,25 +30,42 @@ def importance(result: Any) -> Iterator[Part]:
         measure = "splits" if result.trees[0].gains is None else "gain"
         yield f"Each column's share of the {measure}{_cut(len(shares))}."
         yield Table(shares.head(_LONGEST).to_frame(), bar="importance")
-    elif isinstance(result, VerticalResult) and result.kind == "vertical_trees":  # type: ignore[attr-defined]
+    elif isinstance(result, VerticalFit):
         hidden = "" if result.importance_shares else " Sealed trees hide the silos' shares too."
         yield Absent(f"Each silo keeps its columns' names until all consent to a release.{hidden}")
 
 
 def coefficients(result: Any) -> Iterator[Part]:
-    if isinstance(result, Linear | Whole | LinearPiece):
+    if isinstance(result, Linear | Whole | LinearPiece) or _averaged_linear(result):
         table = result.summary().dropna(axis=1, how="all")
         notes = table.pop("note") if "note" in table else pd.Series()
-        extras = list(table.filter(regex="^(statistic|ci_|.*_ratio_)"))
         table = table.drop(columns=table.filter(regex="^(statistic|.*_ratio_)").columns)
+        extras = list(table.filter(regex="^ci_|_ratio$"))
         yield Table(table, bar="points" if "points" in table else None, extras=extras)
         if "ci_low" in table:
             yield "Tests are Wald's, and intervals are at 95%."
-        yield from getattr(result, "notes", [])
+        if isinstance(result, Linear):
+            yield from result.notes
         if not hasattr(result, "warnings") or "std_err" not in table:
             yield from (f"Note: {note}." for note in notes.unique() if note)
-    elif getattr(result, "kind", None) == "vertical_linear":
+    elif isinstance(result, Parametric):
+        yield Absent("This model is not linear, so no one number tells a column's effect.")
+    elif isinstance(result, VerticalLinear):
         yield Absent(f"Until all consent to a release, a silo's {result.summary().note.iloc[0]}.")
+
+
+def _averaged_linear(result: object) -> bool:
+    return isinstance(result, Parametric) and isinstance(result.spec, LinearModel | LinearSVM)
+
+
+def clusters(result: object) -> Iterator[Part]:
+    if isinstance(result, Clusters):
+        sizes = pd.DataFrame({"rows": result.sizes}).rename_axis("cluster")
+        if result.groups:
+            sizes["silos"] = list(map(listed, result.groups))
+        yield Table(sizes, bar="rows")
+        yield "Each cluster's centre, in the columns' own units. A level's value is its share."
+        yield Table(result.summary())
 
 
 def columns(result: object) -> Iterator[Part]:

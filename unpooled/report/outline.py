@@ -14,11 +14,13 @@ from unpooled.report.parts import Absent, Part, Report, Section, Table, listed
 from unpooled.specs import Spec
 from unpooled.tasks import VerticalResult
 
+_MOST_NAMED = 10
 _TITLES = {  # of the results that are not named by their spec
     "description": "Statistics",
     "evidence": "Weight of evidence",
     "trees": "Released trees",
     "linear_piece": "One silo's piece of a model",
+    "released_linear": "Released linear model",
     "one_vs_rest": "A linear model for each class",
 }
 
@@ -31,7 +33,7 @@ def _learned(result: Any) -> Iterator[Part]:
 
 def _heads(result: Saved) -> Iterator[Part]:
     if result.receipt is None:
-        yield Absent("Only the analyst's copy of a result names its job and the logs' heads.")
+        yield Absent("This is a silo's copy or a simulation's result, which has no logs' heads.")
         return
     yield f"Job {result.receipt.job}. Each party signed that its log stood so when it finished."
     heads = [(head.party, head.entry, head.digest) for head in result.receipt.heads]
@@ -56,10 +58,12 @@ _FINDINGS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
     ("Learning curve", quality.learning, False),
     ("Importance", findings.importance, True),
     ("Coefficients", findings.coefficients, True),
+    ("Clusters", findings.clusters, True),
     ("Columns", findings.columns, True),
     ("Histograms", findings.histograms, False),
     ("Correlations", findings.correlations, False),
     ("Silo by silo", quality.by_silo, True),
+    ("Fairness", quality.fairness, False),
 ]
 # Every result adds to these.
 _RECORDS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
@@ -91,17 +95,23 @@ def outline(results: Sequence[Saved]) -> Report:
 
 
 def _title(result: Any) -> str:
-    kind: str = type(result.spec).__name__ if hasattr(result, "spec") else result.kind
-    name = _TITLES.get(result.kind) or re.sub("(?<=[a-z])(?=[A-Z])|_", " ", kind).capitalize()
+    kind, named = getattr(result, "kind", ""), type(getattr(result, "spec", result)).__name__
+    name = _TITLES.get(kind) or re.sub("(?<=[a-z])[A-Z][a-z]", lambda m: f" {m[0].lower()}", named)
     label = getattr(getattr(result, "data", None), "label", None)
-    return f"{name} for {label}" if label and result.kind != "description" else name
+    name = name.replace("SVM", " SVM") + (
+        f", personal to {result.silo}" if kind == "personal" else ""
+    )
+    return f"{name} for {label}" if label and kind not in ("description", "clusters") else name
 
 
 def _facts(result: Any) -> str:
     if isinstance(result, VerticalResult):
         facts = [f"{result.overlap}", f"{result.training_rows:,} of them trained the model."]
     elif isinstance(result, HorizontalResult):
-        facts = [f"{result.rows:,} rows at {len(result.silos)} silos: {listed(result.silos)}."]
+        rows = f"{'About ' * bool(result.privacy)}{result.rows:,} rows" if result.rows else "Rows"
+        named = f": {listed(result.silos)}" * (len(result.silos) <= _MOST_NAMED)
+        facts = [f"{rows} at {len(result.silos)} silos{named}."]
+        facts += [result.privacy.promise] if result.privacy else []
     else:
         facts = []
     if isinstance(rounds := getattr(result, "rounds", None), int):

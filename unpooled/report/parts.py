@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+Lines = dict[str, tuple[ArrayLike, ArrayLike]]  # by name, x and y
+
 
 class Column(NamedTuple):
     name: str
@@ -17,7 +19,7 @@ class Column(NamedTuple):
 class Table(NamedTuple):
     frame: pd.DataFrame  # its index is shown too
     bar: str | None = None  # the column to draw as bars
-    extras: Sequence[str] = ()  # columns that a terminal has no room for
+    extras: Sequence[str] = ()  # columns that a narrow terminal leaves out, the first first
 
     def columns(self) -> list[Column]:
         flat = self.frame.reset_index(allow_duplicates=True)
@@ -41,7 +43,7 @@ class Chart(NamedTuple):
     caption: str
     x: str
     y: str
-    lines: dict[str, tuple[ArrayLike, ArrayLike]]
+    lines: Lines
     diagonal: bool = False
 
 
@@ -75,7 +77,7 @@ def spell(value: object) -> str:
         return str(value)
     if not isinstance(value, float) or 999.9 < abs(value) < 1e12 or not value:
         return f"{value:,.0f}"
-    return f"{value:#.4g}" if 1e-3 <= abs(value) < 1e12 else f"{value:.1e}"
+    return f"{value:#.4g}" if 1e-3 <= abs(value) < 1e12 else f"{value:.2e}"
 
 
 def listed(names: Sequence[str]) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality
-from unpooled.report.parts import Absent, Chart, Part, Table, spell
-from unpooled.tasks import VerticalResult
+from unpooled.models.averaged import AveragedModel
+from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality, SiloQuality
+from unpooled.report.parts import Absent, Chart, Lines, Part, Table, spell
+from unpooled.tasks import VerticalFit, VerticalResult
 
 _METRICS = {  # each one's name in a sentence, and whether more is better
     "auc": ("AUC", True),
@@ -36,6 +37,7 @@ def _qualities(result: object) -> dict[str, Quality]:
             found[name] = Quality(rows=result.holdout_rows, metrics=metrics, groups=groups)
     elif isinstance(result, Evaluation):
         found = {"each silo alone": result.alone, "together": result.together}
+        found["personal"] = result.personal
     elif isinstance(result, Fitted):
         found = {"together": result.quality}
     return {name: each for name, each in found.items() if each and each.metrics}
@@ -49,26 +51,34 @@ def answer(result: object) -> str | None:
     metric, joint = next(iter(together.metrics.items()))
     name, more_is_better = _METRICS[metric]
     measured = f"on {together.rows:,} held-out rows, the {name} is {spell(joint)}"
-    for alone, own in found.items():
-        if (single := own.metrics.get(metric)) is not None:
-            verdict = "better" if (joint > single) == more_is_better else "worse"
-            verdict = "the same" if spell(joint) == spell(single) else verdict
-            return f"Together scores {verdict}: {measured}, against {spell(single)} for {alone}."
-    return f"Together, {measured}."
+    others = {
+        how: spell(own.metrics[metric]) for how, own in found.items() if metric in own.metrics
+    }
+    personal = f" Personal models reach {others.pop('personal')}." if "personal" in others else ""
+    for alone, single in others.items():
+        verdict = "better" if (joint > found[alone].metrics[metric]) == more_is_better else "worse"
+        verdict = "the same" if spell(joint) == single else verdict
+        return f"Together scores {verdict}: {measured}, against {single} for {alone}.{personal}"
+    return f"Together, {measured}.{personal}"
 
 
 def metrics(result: object) -> Iterator[Part]:
     if not (found := _qualities(result)):
-        if isinstance(result, VerticalResult | Fitted):
+        if isinstance(result, SiloQuality):
+            yield Table(pd.DataFrame(result.metrics).rename_axis("metric"))
+        elif isinstance(result, Fitted) and result.privacy:
+            yield Absent("A private fit holds out no rows. Evaluate the model on another dataset.")
+        elif isinstance(result, VerticalResult | Fitted):
             yield Absent(getattr(result, "withheld", None) or _NO_HOLDOUT)
         return
     table = pd.DataFrame({name: each.metrics for name, each in found.items()})
     table = table.reindex(list(found["together"].metrics)).rename_axis("metric")
-    if compared := len(found) > 1:
+    if compared := table.columns[0] != "together":
         table["change"] = table["together"] - table.iloc[:, 0]
     yield Table(table.assign(better=["higher" if _METRICS[m][1] else "lower" for m in table.index]))
     if isinstance(result, Evaluation) and result.library:
-        yield f"Alone, each silo trained {result.library} on its own rows, and scored its own."
+        trained = "a linear model" if result.library == "linear" else result.library
+        yield f"Alone, each silo trained {trained} on its own rows, and scored its own."
     if compared:
         yield "A small change, or one on few rows, may be chance."
     elif isinstance(result, VerticalResult):
@@ -122,15 +132,42 @@ def learning(result: Any) -> Iterator[Part]:
     if not isinstance(result, VerticalResult | Fitted):
         return
     history: dict[str, list[float]] = getattr(result, "history", {})
-    if lines := {name: (1 + np.arange(len(ys)), ys) for name, ys in history.items() if ys}:
+    if isinstance(result, AveragedModel):
+        yield from _rounds(history)
+    elif lines := {name: (1 + np.arange(len(ys)), ys) for name, ys in history.items() if ys}:
         caption = "Once the holdout's loss stops falling, further rounds fit noise."
         yield Chart("Loss by round", caption * ("holdout" in lines), "Round", "Loss", lines)
-    elif result.kind == "vertical_trees":
+    elif isinstance(result, Fitted) and result.privacy:
+        yield Absent("A private fit spends none of its budget on losses.")
+    elif isinstance(result, VerticalFit):
         yield Absent("Sealed trees keep every training score secret, so no party knows the loss.")
     elif isinstance(result, VerticalResult):
         yield Absent("A linear fit across columns opens no loss to any party.")
     else:
         yield Absent("This model is not built up round by round, so it has no such curve.")
+
+
+def _rounds(history: dict[str, list[float]]) -> Iterator[Part]:
+    rounds = 1 + np.arange(len(history["silos"]))
+    if np.isfinite(losses := history.get("loss", [])).any():
+        caption = "Of the shared model, on the training rows of that round's silos."
+        yield Chart("Loss by round", caption, "Round", "Loss", {"train": (rounds, losses)})
+    else:
+        yield Absent("No loss was opened in this fit.")
+    sent = np.cumsum(history["bytes"]) / 1e6
+    caption = f"{spell(float(sent[-1]))} MB passed the party that sums, in all."
+    yield Chart("Traffic", caption, "Round", "Megabytes so far", {"traffic": (rounds, sent)})
+    if len(set(history["silos"])) > 1:
+        lines: Lines = {"silos": (rounds, history["silos"])}
+        yield Chart("Silos by round", "Those whose updates counted.", "Round", "Silos", lines)
+
+
+def fairness(result: object) -> Iterator[Part]:
+    if isinstance(result, Evaluation):
+        if any(result.spreads.values()):
+            yield "Over the silos, each counting once. The spread is the standard deviation."
+            yield Table(result.fairness())
+        yield from map(Absent, result.notes)
 
 
 def by_silo(result: object) -> Iterator[Part]:
