@@ -4,10 +4,14 @@ See docs/cluster.md. The cluster is part of the silo, so pickles pass between th
 """
 
 import asyncio
+import gc
 import ipaddress
 import pickle
+import re
 import secrets
 import threading
+import traceback
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -16,8 +20,6 @@ from contextvars import ContextVar
 from functools import partial
 from importlib.metadata import version
 from typing import Any, Generic, TypeVar
-from urllib.parse import urlsplit
-from weakref import WeakValueDictionary
 
 from unpooled.errors import Error, SpecError, StoppedError, StorageError
 from unpooled.threads import in_background, one_blas_thread, side_by_side
@@ -34,12 +36,11 @@ _losses: Counter[str] = Counter()  # by job
 
 def is_protected(address: str) -> bool:
     """Whether what is sent there is encrypted, or stays on this machine."""
+    if not (found := re.fullmatch(r"(tcp|tls)://([\w.-]+|\[[\da-f:]+\]):\d{1,5}", address)):
+        return False
+    scheme, host = found[1], found[2].strip("[]")
     try:
-        parts = urlsplit(address)
-        host = parts.hostname if parts.port else None
-        if host and parts.scheme == "tcp":
-            return host == "localhost" or ipaddress.ip_address(host).is_loopback
-        return bool(host) and parts.scheme == "tls"
+        return scheme == "tls" or host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
 
@@ -126,9 +127,14 @@ class _Cluster:
     ) -> Any:
         import cloudpickle
 
+        def ask() -> bytes:
+            answers = self._client.run(_answer, name, pickled, moving_in, workers=[worker])
+            if answers[worker] is None:
+                raise ConnectionError("it has restarted")
+            return bytes(answers[worker])
+
         pickled = cloudpickle.dumps(work)
-        ask = partial(self._client.run, _answer, name, pickled, moving_in, workers=[worker])
-        result, error = pickle.loads(self._watch(worker, in_background(ask))[worker])
+        result, error = pickle.loads(self._watch(worker, in_background(ask)))
         if error:
             raise error
         return result
@@ -203,29 +209,37 @@ def _unfit(cause: object) -> Error:
 
 # What follows runs on the workers.
 
-_rooms: WeakValueDictionary[str, "_Room"] = WeakValueDictionary()
+_rooms = weakref.WeakValueDictionary[str, "_Room"]()
 
 
 class _Room:
-    tenant: Any
-
     def __init__(self, name: str) -> None:
+        self.tenant: Any = None
         _rooms[name] = self
 
+    def __del__(self) -> None:
+        left, self.tenant = weakref.ref(self.tenant) if self.tenant is not None else None, None
+        if left and left() is not None:  # a traceback holds it, and an idle worker never collects
+            gc.collect()
 
-async def _answer(name: str, pickled: bytes, moving_in: bool) -> bytes:
-    """Errors travel in the answer: Dask would write them, cells and all, to its logs."""
-    room = _rooms[name]
-    tenant = None if moving_in else room.tenant  # raises if the worker has restarted
 
-    def answer() -> bytes:
-        try:
-            work = pickle.loads(pickled)
-            if moving_in:
-                room.tenant = work()
-                one_blas_thread()
-            return pickle.dumps((None if moving_in else work(tenant), None))
-        except Exception as error:
-            return pickle.dumps((None, error))
+async def _answer(name: str, pickled: bytes, moving_in: bool) -> bytes | None:
+    """None if the worker has restarted. It never raises, since Dask would log the arguments."""
+    room = _rooms.get(name)
+    if room is None or (room.tenant is None and not moving_in):
+        return None
+    room.tenant, answer = await asyncio.to_thread(_work, pickled, room.tenant)
+    return answer
 
-    return await asyncio.to_thread(answer)
+
+def _work(pickled: bytes, tenant: Any) -> tuple[Any, bytes]:
+    try:
+        work = pickle.loads(pickled)
+        if tenant is not None:
+            return tenant, pickle.dumps((work(tenant), None))
+        one_blas_thread()
+        return work(), pickle.dumps((None, None))
+    except Exception as error:
+        if not isinstance(error, Error):
+            error.add_note(traceback.format_exc())  # for the silo's log
+        return tenant, pickle.dumps((None, error))
