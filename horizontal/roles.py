@@ -9,8 +9,6 @@ from contextlib import ExitStack
 from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
-
 from horizontal import plug_ins, roster, secure_sum
 from horizontal.core import Algorithm, Call, Minimums, Silos, Site, Worker
 from horizontal.survivors import SurvivingSilos, serve_round
@@ -119,9 +117,7 @@ def _algorithm(task: HorizontalTask) -> Algorithm:
 
 
 def _site(job: Job, task: HorizontalTask) -> Site:
-    from unpooled.tables import held_out, read
+    from horizontal.partitions import open_rows
 
-    table = read(job.source(task.data.dataset))
-    held = held_out(table, task.data, task.seed)
-    training = table.take(np.flatnonzero(~held)) if held.any() else table
-    return Site(job, task.data, training, table.take(np.flatnonzero(held)), task=task)
+    training, held = open_rows(job, task.data, task.seed, _algorithm(task))
+    return Site(job, task.data, training, held, task=task)

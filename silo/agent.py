@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 
 from silo.admission import admit
 from silo.seat import RemoteSeat
+from unpooled import cluster
 from unpooled.errors import AuditError, Error, PolicyError, SpecError, StoppedError, StorageError
 from unpooled.files import drop_drafts
 from unpooled.party import monitoring, working
@@ -106,7 +107,8 @@ class Agent:
 
                 take_part(self._silo, offer, seat, refuse)
             else:
-                take_part(silo, offer, seat, partial(admit, silo, offer, seat))
+                with cluster.using(silo.config.cluster, offer.job):
+                    take_part(silo, offer, seat, partial(admit, silo, offer, seat))
 
     def _end(self, status: pb.Status) -> None:
         """The coordinator says it once, so a full disk must not make the silo forget."""
@@ -141,7 +143,9 @@ class Agent:
             if config.name != self._silo.name:
                 raise SpecError(f"The name in {CONFIG_NAME} must stay {self._silo.name!r}.")
             if config != self._logged:
-                facts = config.model_dump(mode="json", include={"policy", "datasets", "pins"})
+                facts = config.model_dump(
+                    mode="json", include={"policy", "datasets", "pins", "cluster"}
+                )
                 self._silo.audit.record("configured", **facts)
                 self._silo, self._logged = replace(self._silo, config=config), config
             return self._silo
