@@ -23,6 +23,8 @@ _KEY_BYTES, _TOKEN_BYTES = 32, 16
 
 
 class Survivors(Record):
+    """D2. The coordinator names those whose parts came in time."""
+
     silos: tuple[str, ...] = ()  # none if the round is skipped
     small: tuple[str, ...] = ()  # those of them with too few rows to count
 
@@ -54,8 +56,8 @@ class Round:
             or small != (me in survivors.small)
         ):
             raise ProtocolError(
-                f"It was asked to open a sum that has fewer than {least} of the round's silos, or "
-                "lacks its own part. Ask the coordinator's operator to look into it."
+                f"It was asked to open a sum that has fewer than {least} of the round's silos. "
+                "Ask the coordinator's operator to look into it."
             )
         agreed = hashlib.sha256(survivors.model_dump_json().encode()).hexdigest()
         given, expected = [], []
@@ -75,9 +77,7 @@ class Round:
         )
 
 
-def ask(link: Link, survivors: Survivors, roster: tuple[str, ...]) -> Unmasking:
-    """D2. The coordinator names the survivors to one of them."""
-    link.send(survivors)
+def unmasking_from(link: Link, survivors: Survivors, roster: tuple[str, ...]) -> Unmasking:
     alive = len(survivors.silos)
     return link.recv(
         Unmasking,

@@ -1,7 +1,7 @@
 """A sum over the silos in which no one sees a silo's own part. See docs/protocols/secure-sum.md.
 
-Pairwise masks that cancel in the total: Bonawitz et al., ePrint 2017/281, without dropouts.
-`encrypted_sum` carries the same masked parts under Paillier.
+Pairwise masks that cancel in the total: Bonawitz et al., ePrint 2017/281.
+`double_masking` goes on without a silo, and `encrypted_sum` carries the parts under Paillier.
 """
 
 import zlib

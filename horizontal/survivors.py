@@ -49,63 +49,56 @@ class Journal(Record):
 
 
 def serve_round(worker: Worker, driver: Link, call: Call, sits_out: bool) -> None:
-    """A silo's side of one round."""
-    site, job = worker.site, worker.site.job
-    if sits_out:
-        driver.send(Turnout(sits_out=True, small=False))
-        return
-    step, result = worker.run(call)
+    """A silo's side of one round. Each ends with the list of survivors, however late the silo."""
+    site, job, keys = worker.site, worker.site.job, None
     small = site.table.rows * (job.policy.min_silos - 1) < job.policy.min_rows
-    driver.send(Turnout(sits_out=False, small=small))
-    if step.revealed:
+    if sits_out:
+        driver.send(Turnout(sits_out=True, small=small))
+    else:
+        step, result = worker.run(call)
+        if not step.revealed:
+            keys = Round(job, call.number, site.roster)
+            result = keys.hide(arrays_of(result))
+        driver.send(Turnout(sits_out=False, small=small))
         driver.send(result)
-        return
-    keys = Round(job, call.number, site.roster)
-    driver.send(keys.hide(arrays_of(result)))
-    if (survivors := driver.recv(Survivors)).silos:
+    survivors = driver.recv(Survivors)
+    if keys and job.me in survivors.silos:
         driver.send(keys.unmask(survivors, site.least, small))
-    if left_out := sorted(set(site.roster) - set(survivors.silos) if survivors.silos else ()):
+    if survivors.silos and (left_out := sorted(set(call.roster or ()) - set(survivors.silos))):
         job.record("left_out", silos=left_out, round=call.round)
 
 
-class _Line:
-    """The talk with one silo, in order and on its own thread, so that it holds up no other."""
+class _Queue:
+    """One direction of one silo's link, on a thread of its own, so that it holds up no other."""
 
     def __init__(self, link: Link) -> None:
         self.link, self.lost = link, False
-        self.owed = self.last = Future[Any]()  # its latest answer; the latest work of any kind
+        self.last = Future[Any]()
         self.last.set_result(None)
-        self._queue: SimpleQueue[tuple[Callable[[Link], Any], Future[Any]] | None] = SimpleQueue()
-        self._fault: Exception | None = None
+        self._waiting: SimpleQueue[tuple[Callable[[Link], Any], Future[Any]] | None] = SimpleQueue()
         in_background(self._run)
 
-    def send(self, message: Record) -> None:
-        self.put(lambda link: link.send(message))
-
-    def ask(self, talk: Callable[[Link], R | None]) -> Future[R | None]:
+    def put(self, work: Callable[[Link], R | None]) -> Future[R | None]:
         """None comes back if the silo is lost."""
-        self.owed = self.put(talk)
-        return self.owed
-
-    def close(self) -> None:
-        self._queue.put(None)
-
-    def put(self, talk: Callable[[Link], Any]) -> Future[Any]:
         self.last = Future()
-        self._queue.put((talk, self.last))
+        self._waiting.put((work, self.last))
         return self.last
 
+    def close(self) -> None:
+        self._waiting.put(None)
+
     def _run(self) -> None:
-        for talk, future in iter(self._queue.get, None):
+        fault = None  # kept, since nobody waits for a late answer
+        for work, future in iter(self._waiting.get, None):
             answer = None
             try:
-                answer = None if self.lost or self._fault else talk(self.link)
+                answer = None if self.lost or fault else work(self.link)
             except StoppedError:
                 self.lost = True
-            except Exception as error:  # kept, since nobody waits for a late answer
-                self._fault = error
-            if self._fault:
-                future.set_exception(self._fault)
+            except Exception as error:
+                fault = error
+            if fault:
+                future.set_exception(fault)
             else:
                 future.set_result(answer)
 
@@ -114,7 +107,8 @@ class _Line:
 class SurvivingSilos(Silos):
     deadline: float
     quorum: float
-    _lines: dict[str, _Line] = field(default_factory=dict)  # once the set-up is over
+    _to: dict[str, _Queue] = field(default_factory=dict)  # by silo, once the set-up is over
+    _from: dict[str, _Queue] = field(default_factory=dict)
     _entries: list[Entry] = field(default_factory=list)
     _number: int = 0  # of the latest keys
     _rounds: int = 0
@@ -132,21 +126,22 @@ class SurvivingSilos(Silos):
     @property
     def present(self) -> tuple[str, ...]:
         connected = self._connected()
-        free = tuple(silo for silo in connected if self._lines[silo].owed.done())
+        free = tuple(silo for silo in connected if self._from[silo].last.done())
         return free if len(free) >= self.min_silos else connected
 
     def close(self) -> None:
         super().close()
-        wait([line.last for line in self._lines.values()], self._patience)
+        for queue in self._to.values():
+            queue.last.result()
 
     def release(self) -> None:
-        for line in self._lines.values():
-            line.close()
+        for queue in (*self._to.values(), *self._from.values()):
+            queue.close()
 
     def _connected(self) -> tuple[str, ...]:
         """With too few, the attempt ends and the job waits, rather than skip its rounds."""
         self._begin()
-        connected = tuple(silo for silo, line in self._lines.items() if not line.lost)
+        connected = tuple(silo for silo, queue in self._from.items() if not queue.lost)
         if len(connected) < self.min_silos:
             raise StoppedError(f"Fewer than {self.min_silos} silos are left.")
         return connected
@@ -156,17 +151,26 @@ class SurvivingSilos(Silos):
             self._connected()
             self.job.record("left_out", silos=missing, round=self._rounds - 1)
 
+    def _send(self, message: Record, silos: Iterable[str]) -> None:
+        for silo in silos:
+            self._to[silo].put(lambda link: link.send(message))
+
+    def _expect(self, silo: str, receive: Callable[[Link], R | None]) -> Future[R | None]:
+        sent = self._to[silo].last
+
+        def work(link: Link) -> R | None:
+            sent.result()  # or a fault in sending would leave this waiting for ever
+            return receive(link)
+
+        return self._from[silo].put(work)
+
     def _tell(self, call: Call) -> Any:
-        if not self._lines:
-            return super()._tell(call)
-        for line in self._lines.values():
-            line.send(call)
-        return None
+        return self._send(call, self._to) if self._to else super()._tell(call)
 
     def _add(self, call: Call) -> list[NDArray[Any]]:
         if replayed := self._replay(call):
             return list(np.load(io.BytesIO(replayed.answers[""].tobytes())).values())
-        if not self._lines:
+        if not self._to:
             totals = super()._add(call)
             np.savez(file := io.BytesIO(), *totals)
             self._note(call, {"": file.getvalue()})
@@ -175,18 +179,17 @@ class SurvivingSilos(Silos):
         if not self._roster:
             self._roster, self._number = self.present, self._number + 1
         call = call.model_copy(update={"roster": self._roster, "number": self._number})
-        lines = [self._lines[silo] for silo in self._roster]
-        for line in lines:
-            line.send(call)
-        for line in lines:
-            line.last.result()
-        return add_parts([line.link for line in lines])
+        self._send(call, self._roster)
+        for silo in self._roster:
+            self._to[silo].last.result()
+            self._from[silo].last.result()
+        return add_parts([self._from[silo].link for silo in self._roster])
 
     def _collect(self, call: Call, kind: type[M]) -> dict[str, M]:
         if replayed := self._replay(call):
             stored = replayed.answers.items()
             return {silo: decode(iter([raw.tobytes()]), kind, silo)[0] for silo, raw in stored}
-        if self._lines:
+        if self._to:
             return self._collect_from(call, self.present, kind)
         answers = super()._collect(call, kind)
         self._note(call, {silo: b"".join(encode(answer)) for silo, answer in answers.items()})
@@ -195,66 +198,61 @@ class SurvivingSilos(Silos):
     def _add_from(
         self, call: Call, among: Sequence[str]
     ) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
-        roster, least, asked = self._round(call, among, _part_of)
-        arrived = self._in_time(asked, least)
-        parts = {silo: part for silo, (_, part) in arrived.items()}
+        roster, least, arrived = self._round(call, among, _part_of)
         small = tuple(silo for silo, (turnout, _) in arrived.items() if turnout.small)
-        if len(parts) - len(small) < least:
-            parts = {}
-        for silo, answer in asked.items():
-            if silo not in parts:
-                self._lines[silo].put(partial(_dismiss, answer))
-        survivors = Survivors(silos=tuple(parts), small=small)
-        talk = partial(double_masking.ask, survivors=survivors, roster=roster)
-        owed = {silo: self._lines[silo].ask(talk) for silo in parts}
-        wait(owed.values(), self._patience)
-        unmaskings = _done(owed)
-        self._note_missing(asked, unmaskings if parts else arrived)
-        if not parts or len(unmaskings) < len(parts):
+        if len(arrived) - len(small) < least:
+            self._send(Survivors(), roster)
+            self._note_missing(roster, arrived)
             return [], ()
+        survivors = Survivors(silos=tuple(arrived), small=small)
+        self._send(survivors, roster)
+        receive = partial(double_masking.unmasking_from, survivors=survivors, roster=roster)
+        owed = {silo: self._expect(silo, receive) for silo in arrived}
+        wait(owed.values(), self._patience)
+        self._note_missing(roster, unmaskings := _done(owed))
+        if len(unmaskings) < len(arrived):
+            return [], ()
+        parts = {silo: part for silo, (_, part) in arrived.items()}
         return double_masking.open_survivors(roster, parts, unmaskings), survivors.silos
 
     def _collect_from(self, call: Call, among: Sequence[str], kind: type[M]) -> dict[str, M]:
-        _, least, asked = self._round(call, among, lambda link: link.recv(kind))
-        arrived = self._in_time(asked, least)
-        self._note_missing(asked, arrived)
+        roster, _, arrived = self._round(call, among, lambda link: link.recv(kind))
+        self._send(Survivors(silos=tuple(arrived)), roster)
+        self._note_missing(roster, arrived)
         return {silo: answer for silo, (_, answer) in arrived.items()}
 
     def _round(
         self, call: Call, among: Sequence[str], receive: Callable[[Link], R]
-    ) -> tuple[tuple[str, ...], int, dict[str, Future[tuple[Turnout, R] | None]]]:
-        """Its roster, the least number of survivors, and each silo's coming answer."""
+    ) -> tuple[tuple[str, ...], int, dict[str, tuple[Turnout, R]]]:
+        """Its roster, the least number of survivors, and the answers that came in time."""
         roster = tuple(silo for silo in self._connected() if silo in among)
         least = least_survivors(self.min_silos, self.quorum, roster)
         self._roster, self._number, self._rounds = (), self._number + 1, self._rounds + 1
+        if len(roster) < least:
+            return (), least, {}
         update = {"roster": roster, "number": self._number, "round": self._rounds - 1}
-        call = call.model_copy(update=update)
+        self._send(call.model_copy(update=update), roster)
 
-        def talk(link: Link) -> tuple[Turnout, R] | None:
-            link.send(call)
+        def answer(link: Link) -> tuple[Turnout, R] | None:
             return None if (turnout := link.recv(Turnout)).sits_out else (turnout, receive(link))
 
-        called = roster if len(roster) >= least else ()
-        return roster, least, {silo: self._lines[silo].ask(talk) for silo in called}
-
-    def _in_time(
-        self, asked: dict[str, Future[tuple[Turnout, R] | None]], least: int
-    ) -> dict[str, tuple[Turnout, R]]:
-        """The deadline cuts no one off while too few have answered: that would gain nothing."""
-        pending = wait(asked.values(), self.deadline).not_done
-        while pending and sum(not turnout.small for turnout, _ in _done(asked).values()) < least:
+        owed = {silo: self._expect(silo, answer) for silo in roster}
+        pending = wait(owed.values(), self.deadline).not_done
+        # While too few have answered, cutting the others off would only lose the round.
+        while pending and sum(not turnout.small for turnout, _ in _done(owed).values()) < least:
             pending = wait(pending, return_when=FIRST_COMPLETED).not_done
-        return _done(asked)
+        return roster, least, _done(owed)
 
     def _begin(self) -> None:
-        if self._lines:
+        if self._to:
             return
         if not self._replaying:
             kept = Journal(min_rows=self.min_rows, min_silos=self.min_silos, entries=self._entries)
             self.job.checkpoint("set-up", kept)
         terms = going_on.Terms(min_silos=self.min_silos, patience=self._patience)
         going_on.begin(self.job.working, terms)
-        self._lines, self._entries = {link.peer: _Line(link) for link in self._links}, []
+        self._entries = []
+        self._to, self._from = ({link.peer: _Queue(link) for link in self._links} for _ in range(2))
 
     def _note(self, call: Call, answers: dict[str, bytes]) -> None:
         raw = {name: np.frombuffer(answer, np.uint8) for name, answer in answers.items()}
@@ -277,12 +275,6 @@ class SurvivingSilos(Silos):
 
 def _part_of(link: Link) -> Part:
     return link.recv(Part, words=(None,))
-
-
-def _dismiss(answer: Future[Any], link: Link) -> None:
-    """A part that came late, or among too few, keeps its masks for ever."""
-    if answer.result() is not None:
-        link.send(Survivors())
 
 
 def _done(futures: dict[str, Future[R | None]]) -> dict[str, R]:

@@ -190,21 +190,27 @@ def test_a_late_silo_keeps_its_masks_and_comes_back(run):
     assert ("s0", ["s1"]) in run.noted
 
 
+def test_a_silo_that_wakes_after_the_end_finds_all_its_messages(run, monkeypatch):
+    drive = roles.coordinator
+    monkeypatch.setattr(roles, "coordinator", lambda *given: (drive(*given), WOKEN.set())[0])
+    WOKEN.clear()
+    assert run(lambda silos: silos.sum_of_survivors(sleepy, ALL[:4])[0], seconds=1e-6) == 3
+    assert run.seen.received("s1")[-1].step is None
+
+
 def test_every_round_has_fresh_masks(run):
     run(lambda silos: [silos.sum_of_survivors(update, ALL, 0) for _ in range(3)], {1: ["s0"]})
     words = np.concatenate([part.words for part in run.seen.received("coordinator", Part)])
     assert len(np.unique(words)) == len(words)
 
 
-@pytest.mark.parametrize("told", [ALL[:2], ALL[1:]])
+@pytest.mark.parametrize("told", [ALL[:2], ("s0", "s0", "s1"), ("s0", "s1", "stranger")])
 def test_a_silo_checks_the_survivors_itself(run, monkeypatch, told):
-    ask = double_masking.ask
+    unmask = double_masking.Round.unmask
     monkeypatch.setattr(
-        double_masking,
-        "ask",
-        lambda link, survivors, roster: ask(
-            link, Survivors(silos=told) if link.peer == "s0" else survivors, roster
-        ),
+        double_masking.Round,
+        "unmask",
+        lambda self, _, *rest: unmask(self, Survivors(silos=told), *rest),
     )
     with pytest.raises(ProtocolError, match="fewer than 3 of the round's silos"):
         run(rounds(1))
