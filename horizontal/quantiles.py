@@ -7,6 +7,7 @@ import numpy as np
 from horizontal import counting
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.counting import Cells
+from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints
 from unpooled.learning.binning import MAX_BINS, bin_starts
 from unpooled.threads import on_cores
@@ -97,6 +98,7 @@ def _survey(silos: Silos, names: Sequence[str], wanted: counting.Wanted) -> list
 
 
 @STEPS.step
+@additive
 def _sort(site: Site, names: list[str]) -> None:
     def sort(values: Floats) -> Floats:
         values.sort()

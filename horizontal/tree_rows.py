@@ -12,6 +12,7 @@ from pydantic import Field
 
 from horizontal import schema
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.errors import DataError, ProtocolError
 from unpooled.learning.binning import Binning, Columns
@@ -153,6 +154,7 @@ class SiloRows:
 
 
 @STEPS.step
+@additive
 def _bin(site: Site, binnings: list[Binning], spec: BoostedTrees) -> tuple[Words, Words]:
     state, table = site.state, site.table
     levels = [None if each.levels is None else len(each.levels) for each in state.schema.variables]
@@ -176,22 +178,26 @@ def _bin(site: Site, binnings: list[Binning], spec: BoostedTrees) -> tuple[Words
 
 
 @STEPS.step
+@additive
 def _count_keys(site: Site, buckets: Annotated[int, Field(ge=1, le=_MAX_BUCKETS)]) -> Words:
     return _added(site, lambda shard: shard.count_keys(buckets))
 
 
 @STEPS.step
+@additive
 def _mark_common(site: Site, crowded: Flags) -> None:
     _each(site, lambda shard: shard.mark_common(crowded))
 
 
 @STEPS.step
+@additive
 def _start(site: Site, start: Floats) -> None:
     for rows in (*site.state.shards, site.state.held):
         rows.start(start)
 
 
 @STEPS.step
+@additive
 def _replay(site: Site, trees: list[Tree]) -> None:
     def replay(rows: Scored) -> None:
         for number, tree in enumerate(trees):
@@ -201,6 +207,7 @@ def _replay(site: Site, trees: list[Tree]) -> None:
 
 
 @STEPS.step
+@additive
 def _renew(site: Site, number: int, tree: Tree | None) -> tuple[Words, Words]:
     """`tree` is the last of the round before, which saves a message."""
     if tree:
@@ -210,6 +217,7 @@ def _renew(site: Site, number: int, tree: Tree | None) -> tuple[Words, Words]:
 
 
 @STEPS.step
+@additive
 def _start_tree(
     site: Site, number: int, gradient: float, hessian: float, square: float
 ) -> tuple[Words, Words]:
@@ -218,6 +226,7 @@ def _start_tree(
 
 
 @STEPS.step
+@additive
 def _renew_and_start(
     site: Site, number: int, tree: Tree, gradient: float, hessian: float, square: float
 ) -> tuple[Words, Words, Words, Words]:
@@ -225,6 +234,7 @@ def _renew_and_start(
 
 
 @STEPS.step
+@additive
 def _split(site: Site, splits: Splits, nodes: Ints) -> tuple[Words, Words]:
     if (splits.columns >= site.state.columns.count).any():
         raise _out_of_step()
@@ -233,18 +243,21 @@ def _split(site: Site, splits: Splits, nodes: Ints) -> tuple[Words, Words]:
 
 
 @STEPS.step
+@additive
 def _undo(site: Site, nodes: Ints) -> None:
     for shard in site.state.shards:
         shard.undo(nodes)
 
 
 @STEPS.step
+@additive
 def _histograms(site: Site, nodes: Ints) -> Words:
     _check_batch(site, nodes)
     return _added(site, lambda shard: shard.histograms(nodes))
 
 
 @STEPS.step
+@additive
 def _finish_tree(site: Site, number: int, tree: Tree) -> None:
     _each(site, lambda shard: shard.finish_tree(number, tree))
     if site.held.rows:
