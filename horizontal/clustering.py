@@ -3,10 +3,10 @@
 k-FED: Dennis, Li and Smith, "Heterogeneity for the Win", arXiv 2103.00697.
 """
 
-from typing import Annotated
+from itertools import compress
+from typing import cast
 
 import numpy as np
-from pydantic import Field
 from sklearn.cluster import KMeans
 
 from horizontal import moments, schema
@@ -15,8 +15,9 @@ from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import DataError, ProtocolError, SpecError
 from unpooled.learning.glm import NUMBER, Terms
 from unpooled.models.clusters import Clusters, nearest
-from unpooled.models.schema import Schema
+from unpooled.models.schema import Schema, Variable
 from unpooled.models.terms import Term, as_terms
+from unpooled.specs import Clustering
 from unpooled.tables.cells import fold
 from unpooled.tasks import Cluster
 
@@ -44,17 +45,19 @@ def cluster(silos: Silos, task: Cluster) -> Clusters:
     columns, terms = _terms(silos, agreed, {fold(name) for name in roles if name})
     # 2. Each silo clusters its own rows, and shows the centroids.
     silos.job.progress("clustering", 0, 1)
-    local = 1 if of_silos else spec.local or spec.clusters
-    own = silos.gather(_centroids, columns, terms, local, silos.min_rows, spec.seed)
+    own = silos.gather(_centroids, columns, terms, silos.min_rows)
     for silo, found in own.items():
         points, rows = found.points, found.rows
         fits = rows.ndim == 1 and points.shape == (len(rows), len(terms.names))
-        if not (fits and 0 < len(rows) <= local and rows.min() > 0 and np.isfinite(points).all()):
+        if not (
+            fits and 0 < len(rows) <= _local(spec) and rows.min() > 0 and np.isfinite(points).all()
+        ):
             raise ProtocolError(f"{silo} sent centroids that do not fit. Check its version.")
     # 3. Cluster the centroids.
     points = np.vstack([found.points for found in own.values()])
     rows = np.concatenate([found.rows for found in own.values()])
-    weights, least = (np.ones(len(rows)), silos.min_silos) if of_silos else (1.0 * rows, 1)
+    weights = np.ones(len(rows)) if of_silos else rows.astype(np.float64)
+    least = silos.min_silos if of_silos else 1
     first = len(own[names[0]].rows)
     labels = _merged(points, _k_means(points, weights, spec.clusters, spec.seed, first), least)
     members = [labels == label for label in np.unique(labels)]
@@ -70,20 +73,26 @@ def cluster(silos: Silos, task: Cluster) -> Clusters:
     )
 
 
+def _local(spec: Clustering) -> int:
+    return 1 if spec.of == "silos" else spec.local or spec.clusters
+
+
 def _terms(silos: Silos, agreed: schema.Agreed, left_out: set[str]) -> tuple[Schema, Terms]:
     """Numbers in standard deviations, and an indicator for every level."""
     found = moments.moments(silos, agreed)
     squares = silos.sum(_squares, found.names, found.mean, found.scale)
     deviations = found.scale * np.sqrt(squares / [agreed.present[name] for name in found.names])
-    numbers = dict(zip(found.names, zip(found.mean, deviations, found.varies)))  # noqa: B905
-    variables, terms = [], []
+    numbers = dict(zip(found.names, zip(found.mean, deviations, strict=True), strict=True))
+    varying = set(compress(found.names, found.varies))
+    variables: list[Variable] = []
+    terms: list[Term] = []
     for variable in agreed.schema.variables:
         name, place, own = variable.name, len(variables), []
         if len(counts := agreed.level_rows.get(name, [])) > 1:
             levels = enumerate(zip(variable.levels or (), counts, strict=True))
             own = [Term(f"{name}[{word}]", place, at, n / sum(counts)) for at, (word, n) in levels]
-        elif name in numbers and numbers[name][2]:
-            own = [Term(name, place, NUMBER, *numbers[name][:2])]
+        elif name in varying:
+            own = [Term(name, place, NUMBER, *numbers[name])]
         if own and fold(name) not in left_out:
             variables.append(variable)
             terms += own
@@ -94,7 +103,8 @@ def _terms(silos: Silos, agreed: schema.Agreed, left_out: set[str]) -> tuple[Sch
 
 def _k_means(points: Floats, weights: Floats | None, count: int, seed: int, first: int = 0) -> Ints:
     """With `first`, the paper's start is tried too: those points, then always the farthest."""
-    count = min(count, len(np.unique(points @ np.random.default_rng(0).random(points.shape[1]))))
+    sketch = (points * np.random.default_rng(0).random(points.shape[1])).sum(axis=1)
+    count = min(count, len(np.unique(sketch)))  # KMeans warns of fewer distinct points
     if count == 1:
         return np.zeros(len(points), np.int64)
     tries = [KMeans(count, n_init=10 if first else 3, random_state=seed)]
@@ -129,14 +139,8 @@ def _squares(site: Site, names: list[str], means: Floats, scales: Floats) -> Flo
 
 
 @ALGORITHM.revealing_step("centroids")
-def _centroids(
-    site: Site,
-    columns: Schema,
-    terms: Terms,
-    count: Annotated[int, Field(ge=1)],
-    min_rows: int,
-    seed: int,
-) -> Centroids:
+def _centroids(site: Site, columns: Schema, terms: Terms, min_rows: int) -> Centroids:
+    spec = cast(Cluster, site.task).spec
     table, least = site.table, max(min_rows, site.job.policy.min_rows)
     if table.rows < least:
         raise DataError("It has too few rows for a centroid of its own. Leave it out of silos=.")
@@ -147,7 +151,8 @@ def _centroids(
         )
     values = columns.values(table)
     points = np.ascontiguousarray(terms.standardised(values)[1:].T)
-    labels = _merged(points, _k_means(points, None, min(count, table.rows // least), seed), least)
+    count = min(_local(spec), table.rows // least)
+    labels = _merged(points, _k_means(points, None, count, spec.seed), least)
     members = [labels == label for label in np.unique(labels)]
     centroids = np.array([points[among].mean(axis=0) for among in members])
     present = np.array([np.isfinite(values[:, among]).sum(axis=1) for among in members])

@@ -7,6 +7,7 @@ import numpy as np
 from horizontal import fairness, fitted, plug_ins, schema, scores
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
+from unpooled import kept
 from unpooled.errors import DataError, SpecError
 from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
@@ -17,7 +18,7 @@ from unpooled.models.saved import read_saved
 from unpooled.models.schema import offsets
 from unpooled.models.trees import TreeModel, monotone_signs
 from unpooled.strategies import PlugInModel
-from unpooled.tables import held_out, read
+from unpooled.tables import held_out
 from unpooled.tasks import Baseline, Evaluate, JobId
 
 ALGORITHM = Algorithm(scores.STEPS, fairness.STEPS)
@@ -37,8 +38,8 @@ def evaluate(silos: Silos, task: Evaluate) -> Evaluation:
         pooled.append("alone")
     spread, notes = list(pooled), []
     # Personal less together is a sum over only those silos at which the two differ.
-    kept, differing = silos.sum(_score_personal, task.model)
-    if kept:
+    personal, differing = silos.sum(_score_personal, task.model)
+    if personal:
         least = 0 if task.by_silo or not differing else silos.min_silos
         if differing >= least:
             pooled.append("personal")
@@ -74,13 +75,13 @@ def evaluate(silos: Silos, task: Evaluate) -> Evaluation:
 
 
 @ALGORITHM.step
-def _load(site: Site, kept: JobId | None, outside: bytes | None) -> None:
+def _load(site: Site, model_id: JobId | None, outside: bytes | None) -> None:
     model: Portable | None = None
     if outside is not None:
         site.require("outside_models")
         model = unpack(outside)
-    elif kept is not None:
-        model = site.job.load_piece(kept, Piece).model
+    elif model_id is not None:
+        model = site.job.load_piece(model_id, Piece).model
     if model is None:
         raise SpecError("The job names no model. Submit it again.")
     if isinstance(model, Parametric) and isinstance(model.spec, PlugInModel):
@@ -97,9 +98,9 @@ def _score(site: Site) -> None:
 
 
 @ALGORITHM.step
-def _score_personal(site: Site, kept: JobId | None) -> tuple[bool, bool]:
+def _score_personal(site: Site, model_id: JobId | None) -> tuple[bool, bool]:
     """Whether it has a personal model, and whether that changes any prediction."""
-    path, predicted = site.job.models / f"{kept}.personal.json", site.state.predicted
+    path, predicted = site.job.models / f"{model_id}.personal.json", site.state.predicted
     if not path.exists():
         predicted["personal"] = predicted["together"]
         return False, False
@@ -117,7 +118,7 @@ def _train_alone(site: Site, baseline: Baseline, seed: int) -> None:
         site.state.predicted["alone"] = site.state.predicted["together"]  # both empty
         return
     if data.dataset != site.data.dataset:
-        table = read(site.job.source(data.dataset))
+        table = kept.table(site.job.source(data.dataset))
         table = table.take(np.flatnonzero(~held_out(table, data, seed)))
     y, weight, offset, _ = schema.read_target(replace(site, data=data), table, model.objective)
     if not weight.any():

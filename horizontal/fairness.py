@@ -76,13 +76,13 @@ def _keep_own(site: Site, models: list[Trained]) -> None:
 @STEPS.step
 def _counted(site: Site, pairs: list[tuple[Trained, str]], min_rows: int) -> Flags:
     """It has no AUC if its rows hold one class only."""
-    own = site.state.own.metrics if site.held.rows >= _least_rows(site, min_rows) else {}
+    own = _summable(site, min_rows)
     return np.array([metric in own.get(how, {}) for how, metric in pairs])
 
 
 @STEPS.step
 def _moments(site: Site, pairs: list[tuple[Trained, str]], min_rows: int) -> Floats:
-    own = site.state.own.metrics if site.held.rows >= _least_rows(site, min_rows) else {}
+    own = _summable(site, min_rows)
     values = np.array([own.get(how, {}).get(metric, 0.0) for how, metric in pairs])
     return np.array([values, values**2])
 
@@ -94,6 +94,13 @@ def _own_quality(site: Site, min_rows: int) -> SiloQuality:
         raise DataError("It has too few test rows for metrics of its own. Leave out by_silo=.")
     own: SiloQuality = site.state.own
     return own
+
+
+def _summable(site: Site, min_rows: int) -> dict[Trained, dict[str, float]]:
+    hidden = len(site.job.silos) >= site.job.policy.min_silos + MORE_SILOS
+    return (
+        site.state.own.metrics if hidden and site.held.rows >= _least_rows(site, min_rows) else {}
+    )
 
 
 def _least_rows(site: Site, min_rows: int) -> int:

@@ -1,5 +1,7 @@
 """Each silo continues the global booster on its own rows. See docs/evaluation.md."""
 
+from typing import cast
+
 import numpy as np
 
 from horizontal import schema
@@ -14,7 +16,7 @@ from unpooled.learning.losses import loss_of
 from unpooled.learning.tree import Tree
 from unpooled.models.trees import TreeModel, Trees, bin_table, monotone_signs
 from unpooled.specs import BoostedTrees
-from unpooled.tasks import JobId, Personalise
+from unpooled.tasks import Personalise
 
 ALGORITHM = Algorithm()
 _VALIDATION, _PATIENCE = 0.3, 10
@@ -31,20 +33,21 @@ class _Continued(LocalRows):
 @ALGORITHM.driver
 def personalise(silos: Silos, task: Personalise) -> Record:
     silos.job.progress("personalising", 0, 1)
-    silos.broadcast(_continue, task.model, task.spec)
+    silos.broadcast(_continue)
     return Record()
 
 
 @ALGORITHM.step
-def _continue(site: Site, kept: JobId, spec: BoostedTrees) -> None:
-    model = site.job.load_piece(kept, Piece).trees
-    if model is None or (model.data, model.spec.seed) != (site.data, spec.seed):
+def _continue(site: Site) -> None:
+    task = cast(Personalise, site.task)
+    model = site.job.load_piece(task.model, Piece).trees
+    if model is None or (model.data, model.spec.seed) != (site.data, task.seed):
         raise SpecError("The job's rows are not those that trained its model. Submit it again.")
     site.state.schema = model.columns
-    extra = _extra_trees(site, model, spec)
+    extra = _extra_trees(site, model, task.spec)
     fields = {name: getattr(model, name) for name in Trees.model_fields}
     personal = TreeModel(**fields | {"trees": model.trees + extra})
-    personal.save(site.job.models / f"{kept}.personal.json")
+    personal.save(site.job.models / f"{task.model}.personal.json")
 
 
 def _extra_trees(site: Site, model: Trees, spec: BoostedTrees) -> list[Tree]:

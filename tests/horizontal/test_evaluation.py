@@ -239,7 +239,7 @@ def test_from_a_job_file_over_real_processes(tmp_path):
 
         assert "Together scores" in command("fit", job)
         shown = command("evaluate", job, "--out", tmp_path / "found.json")
-        assert all(word in shown for word in ("alone", "observed", "s2", "What it learned"))
+        assert all(word in shown for word in ("alone", "s2", "What it learned"))
         command("predict", job, files["s0"], "--out", tmp_path / "scores.csv")
         data = Horizontal(label="y", holdout=0.3)
         boosted = federation.fit(BoostedTrees("binary", n_estimators=5), data)

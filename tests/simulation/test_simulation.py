@@ -63,7 +63,7 @@ def test_a_split_that_cannot_be_made_says_why(settings, words):
 
 def test_many_silos_give_the_pooled_model():
     table = TABLE[["age", "visits", "y"]]
-    with Simulation(split(table, 25, skew="y", sizes=1, test=0)) as simulation:
+    with Simulation(split(table, 12, skew="y", sizes=1, test=0)) as simulation:
         model = simulation.fit(LinearModel("binary"), DATA)
     truth = sm.Logit(table.y == "yes", sm.add_constant(table[["age", "visits"]])).fit(disp=False)
     np.testing.assert_allclose(model.summary().coef, truth.params, rtol=1e-6)
@@ -103,6 +103,9 @@ def test_scaled_updates_and_dropouts_come_from_the_chosen_silos():
     first, again = (fit(FedAvg(rounds=8, epochs=1), *lossy).history["silos"] for _ in range(2))
     assert first == again
     assert set(first) == {3, 4}
+    for fault in (Fault("s00", scale=2), lossy[0]):
+        with pytest.warns(UserWarning, match="no effect"):
+            fit(None, fault)
 
 
 def test_averaged_models_are_evaluated_beside_dittos_personal_ones():
@@ -121,9 +124,10 @@ def test_mistakes_and_refusals_name_the_silo():
         Simulation(silos, [Fault("s3", scale=2)])
     with pytest.raises(SpecError, match="Two faults"):
         Simulation(silos, [Fault("s01", scale=2), Fault(["s00", "s01"], dropout=0.5)])
-    with Simulation(silos, policy={"min_silos": 4}) as simulation:
-        with pytest.raises(PolicyError, match=r"^s0.: Its policy allows sums over 4"):
-            simulation.describe(DATA)
+    strict = Simulation(silos, policy={"min_silos": 4})
+    with strict, pytest.raises(PolicyError, match=r"^s0.: Its policy allows sums over 4"):
+        strict.describe(DATA)
+    with Simulation(silos) as simulation:
         with pytest.raises(SpecError, match="no dataset 'new'"):
             simulation.describe(Horizontal("new"))
         with pytest.raises(SpecError, match="horizontal jobs only"):

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from unpooled.errors import SpecError
 from unpooled.files import write_private
@@ -81,8 +81,8 @@ def personalising(folder: Path, model: HorizontalTrees, max_rounds: int) -> Pers
         )
     if not _note(folder, model).exists():
         raise SpecError("The silos hold no copy of this model. Use the federation that trained it.")
-    spec = BoostedTrees(**dict(model.spec) | {"n_estimators": max_rounds})
-    return Personalise(data=model.data, model=model.id, spec=spec)
+    settings: dict[str, Any] = dict(model.spec) | {"n_estimators": max_rounds}
+    return Personalise(data=model.data, model=model.id, spec=BoostedTrees(**settings))
 
 
 def _test_data(

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from unpooled.arrays import Floats, Ints
 from unpooled.learning.glm import Terms
+from unpooled.models.evaluation import driver_of
 from unpooled.models.saved import HorizontalResult
 from unpooled.models.schema import Schema, Source
 from unpooled.specs import Clustering
@@ -52,8 +53,9 @@ class Clusters(HorizontalResult):
         return pd.Series(nearest(points, self.centres), index, name="cluster")
 
     def learned(self) -> dict[str, str]:
-        by_consent = "Each silo's own centroids, and the count of rows behind each."
-        return super().learned() | {"whoever sees the totals": by_consent}
+        learned = super().learned()
+        learned[driver_of(self)] += " By consent, also each silo's own centroids and their rows."
+        return learned
 
 
 def nearest(points: Floats, centres: Floats) -> Ints:

@@ -55,7 +55,7 @@ class Fitted(HorizontalResult):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.quality:
-            learned[_driver(self)] += f" On the holdout, {WORDS[Evaluation.task].leader}."
+            learned[driver_of(self)] += f" On the holdout, {WORDS[Evaluation.task].leader}."
         return learned
 
 
@@ -140,10 +140,12 @@ class Evaluation(HorizontalResult):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.silo_qualities:
-            for party in (_driver(self), "analyst"):
+            for party in (driver_of(self), "analyst"):
                 learned[party] += " By consent, also each silo's own metrics and count of rows."
+        elif self.spreads:
+            learned[driver_of(self)] += " Also the mean and spread of the silos' own metrics."
         return learned
 
 
-def _driver(result: HorizontalResult) -> str:
+def driver_of(result: HorizontalResult) -> str:
     return "coordinator" if result.data.aggregation == "masks" else result.silos[0]

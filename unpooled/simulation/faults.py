@@ -51,15 +51,20 @@ class Fault(Spec):
 
 
 @contextmanager
-def scaling(job: str, faults: Mapping[str, Fault]) -> Iterator[None]:
-    """Meanwhile, these silos scale their updates in this job, before any rule meets them."""
+def scaling(job: str, faults: Mapping[str, Fault]) -> Iterator[set[str]]:
+    """Meanwhile, these silos scale their updates in this job, before any rule meets them.
+
+    Gives the silos that had an update to scale.
+    """
     scales = {(job, silo): fault.scale for silo, fault in faults.items() if fault.scale != 1}
+    updating: set[str] = set()
 
     def outgoing(site: Any, update: Floats) -> Floats:
+        updating.add(site.job.me)
         return update * scales.get((site.job.id, site.job.me), 1.0)
 
     with ExitStack() as stack:
         if scales:
             stack.enter_context(_PATCHING)
             stack.enter_context(mock.patch("horizontal.averaging.local.outgoing", outgoing))
-        yield
+        yield updating

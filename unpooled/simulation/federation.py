@@ -2,13 +2,14 @@
 
 import secrets
 import tempfile
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -30,8 +31,10 @@ from unpooled.tasks import AnyTask, HorizontalTask
 from unpooled.wire.codec import M
 from unpooled.wire.rpc import Connection
 
-if TYPE_CHECKING:
-    import pandas as pd
+_NO_EFFECT = (
+    "dropout= or scale= had no effect on this fit: it has no rounds that a silo can miss, or no "
+    "updates. Both suit strategy=FedAvg()."
+)
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,16 @@ class Simulation(Federation):
     def __init__(
         self,
         silos: "local.Silos",
-        faults: Sequence[Fault] = (),
+        faults: Fault | Sequence[Fault] = (),
         *,
         policy: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> None:
         local.check_silos(list(silos))
         self._policy = Policy(**{"disclosures": get_args(Disclosure), **(policy or {})})
-        self._faults, self._seed = {}, seed
-        for fault in faults:
+        self._faults: dict[str, Fault] = {}
+        self._seed = seed
+        for fault in [faults] if isinstance(faults, Fault) else faults:
             for silo in _among(fault.silos, list(silos)):
                 if self._faults.setdefault(silo, fault) is not fault:
                     raise SpecError(f"Two faults name {silo}. Put all its settings in one.")
@@ -90,11 +94,11 @@ class Simulation(Federation):
         return found
 
     def _poisoned(self, silos: "local.Silos") -> dict[str, dict[str, Any]]:
-        named = {
+        named: dict[str, dict[str, Any]] = {
             silo: dict(given) if isinstance(given, Mapping) else {"train": given}
             for silo, given in silos.items()
         }
-        clean: list[pd.DataFrame] = [tables.get("train") for tables in named.values()]
+        clean: list[Any] = [tables.get("train") for tables in named.values()]
         random = np.random.default_rng(self._seed)
         for silo, fault in self._faults.items():
             if fault.flip or fault.backdoor:
@@ -112,14 +116,16 @@ class Simulation(Federation):
             raise SpecError("A simulation runs horizontal jobs only. Use Federation.local.")
         names = _among(silos or self._pinned(), self._pinned())
         sources = {silo: self._sources[silo] for silo in names}
-        for silo, datasets in sources.items():
-            if task.data.dataset not in datasets:
-                raise SpecError(f"{silo} has no dataset {task.data.dataset!r}. Name another.")
         job = secrets.token_hex(16)
         # The roles limit BLAS to one thread, and never lift that.
-        with threadpool_limits(1, "blas"), scaling(job, self._faults):
+        with threadpool_limits(1, "blas"), scaling(job, self._faults) as updating:
             results = run_task(task, sources, self._home, job, self._policy, start=self._start)
         (result,) = filter(None, results.values())
+        faults = self._faults.values() if isinstance(result, Fitted) else ()
+        if any(
+            (f.dropout and not task.deadline) or (f.scale != 1 and not updating) for f in faults
+        ):
+            warnings.warn(_NO_EFFECT, stacklevel=4)
         return cast(JobHandle, _Finished(job, Submitted(silos=tuple(sources), task=task), result))
 
     def _start(self, role: Callable[..., Any], job: Job, task: HorizontalTask) -> Any:

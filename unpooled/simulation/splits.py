@@ -77,7 +77,7 @@ def _classes(table: "pd.DataFrame", name: str | None) -> Ints:
         return np.zeros(len(table), np.int64)
     cells = column(table, name)
     if cells.dtype.kind == "f" and cells.nunique() > _BANDS:
-        cells = np.ceil(cells.rank(pct=True) * _BANDS)
+        cells = -(-cells.rank(pct=True) * _BANDS // 1)
     return np.asarray(cells.factorize(use_na_sentinel=False)[0], np.int64)
 
 

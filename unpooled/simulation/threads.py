@@ -1,15 +1,18 @@
 """A task's deployed roles, with every party a thread."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import call
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.party.folder import COORDINATOR
 from unpooled.policy import Policy
 from unpooled.source import Source
+from unpooled.specs import suggestion
 from unpooled.tasks import Task
 from unpooled.wire.link import Crossing, Links
 from unpooled.wire.memory import run_parties
@@ -32,7 +35,7 @@ def run_task(
             silos=tuple(sources),
             links=links,
             policy=policy or Policy(),
-            source=sources.get(links.me, {}).__getitem__,
+            source=partial(_source, sources.get(links.me, {})),
             datasets={},
             unseal=lambda sealed: sealed,
             progress=lambda *_: None,
@@ -44,3 +47,11 @@ def run_task(
 
     parties = [*sources, COORDINATOR] if task.driver else sources
     return run_parties(dict.fromkeys(parties, play), observe)
+
+
+def _source(datasets: Mapping[str, Source], name: str) -> Source:
+    if name not in datasets:
+        raise SpecError(
+            f"It has no dataset {name!r}.{suggestion(name, datasets) or ' Name another.'}"
+        )
+    return datasets[name]
