@@ -1,14 +1,14 @@
 """From a dataset's name to a file that a role may read, with its digest in the audit log."""
 
-import functools
-import hashlib
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from unpooled.errors import DataError, SpecError, StorageError
 from unpooled.party.config import CONFIG_NAME, Dataset, SiloConfig
 from unpooled.party.folder import Party
 from unpooled.party.working import is_unchanged
-from unpooled.source import Source, version_of
+from unpooled.source import Source, digest_of
 from unpooled.specs import suggestion
 
 
@@ -20,20 +20,14 @@ def open_dataset(silo: Party[SiloConfig], working: Path, name: str) -> Source:
             f"Name another, or have it added to [datasets] in its {CONFIG_NAME}."
         )
     source = locate(silo.folder, name, datasets[name], working)
-    digest = _digest(source.path, version_of(source))
+    digest = digest_of(source)
     silo.audit.record("read", working.name, dataset=name, sha256=digest)
     if not is_unchanged(working / f"{name}.dataset", f"{digest} {source.columns}"):
         raise DataError(
             f"Dataset {name!r} has changed since the job began, so the job cannot go on. "
             "Submit a new one."
         )
-    return source
-
-
-@functools.lru_cache(maxsize=64)
-def _digest(path: Path, version: object) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return replace(source, digest=digest)
 
 
 def locate(folder: Path, name: str, dataset: Dataset, scratch: Path) -> Source:
@@ -51,7 +45,7 @@ def locate(folder: Path, name: str, dataset: Dataset, scratch: Path) -> Source:
         return Source(path, columns)
     path = folder / dataset.path.expanduser()
     try:
-        path.open("rb").close()
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # a file or a folder
     except OSError as error:
         raise DataError(
             f"The file of dataset {name!r} cannot be read: {error.strerror}. "

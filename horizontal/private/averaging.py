@@ -22,7 +22,7 @@ from unpooled.learning.glm import GAP, NUMBER
 from unpooled.models.averaged import AveragedModel, Form
 from unpooled.models.terms import Term, as_terms, indicators
 from unpooled.specs import LinearModel
-from unpooled.strategies import Ditto, FedSGD
+from unpooled.strategies import Ditto
 from unpooled.tables.cells import fold, level
 from unpooled.tasks import FitAveragedPrivately
 
@@ -36,7 +36,7 @@ class Progress(Record):
     parameters: Floats
     velocity: Floats
     mean: Floats  # of the parameters, in which later rounds count for more
-    silos: list[float]  # by round
+    history: dict[str, list[float]]
 
 
 @ALGORITHM.driver
@@ -48,35 +48,41 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
     start = plan.start()
     silos.broadcast(_load, plan)
 
-    share = (purse.left - holdout.SHARE * bool(task.holdout)) / strategy.rounds
+    share = purse.left / strategy.rounds
     wanted = max(math.ceil(strategy.fraction * len(job.silos) - 1e-9), silos.min_silos)
-    fresh = Progress(parameters=start, velocity=0 * start, mean=start, silos=[])
+    fresh = Progress(
+        parameters=start, velocity=0 * start, mean=start, history={"bytes": [], "silos": []}
+    )
     parameters, velocity, mean, history = dict(job.restore("rounds", Progress) or fresh).values()
     ridge, reach = plan.problem().ridge, found.reach(plan.objective) / plan.scale
-    for number in range(len(history), strategy.rounds):
+
+    def checkpoint() -> None:
+        now = Progress(parameters=parameters, velocity=velocity, mean=mean, history=history)
+        job.checkpoint("rounds", now)
+
+    for number in range(len(history["silos"]), strategy.rounds):
         job.progress("training", number, strategy.rounds)
         # A round that is cut short may have been paid for, so a later attempt goes on after it.
-        lost = Progress(parameters=parameters, velocity=velocity, mean=mean, silos=[*history, 0])
-        job.checkpoint("rounds", lost)
-        present = silos.present
+        history = {name: [*values, 0] for name, values in history.items()}
+        checkpoint()
+        before, present = job.links.traffic, silos.present
         picks = np.random.default_rng([task.seed, number]).permutation(len(present))[:wanted]
         among = [present[place] for place in sorted(picks)]
         total, survivors = silos.sum_of_survivors(_round, among, share, number, parameters, reach)
-        history.append(len(survivors))
+        history["bytes"][-1], history["silos"][-1] = job.links.traffic - before, len(survivors)
         if total is None:
             continue
-        total = total.ravel() / clipping.UNIT
+        summed = total.ravel() / clipping.UNIT
         if task.privacy.unit == "silo":
-            mean = parameters = parameters + 2 * task.privacy.clip * total / len(survivors)
+            mean = parameters = parameters + 2 * task.privacy.clip * summed / len(survivors)
             continue
         unit = reach * _radius(plan) / (found.rows * len(survivors) / len(job.silos))
         rate = strategy.learning_rate or _rate(plan, unit * purse.deviation(share), strategy.rounds)
-        moved = (parameters + _MOMENTUM * velocity - rate * unit * total) / (1 + rate * ridge)
+        moved = (parameters + _MOMENTUM * velocity - rate * unit * summed) / (1 + rate * ridge)
         parameters, velocity = moved, moved - parameters
-        mean = mean + (parameters - mean) * 4 / (4 + np.count_nonzero(history[:-1]))
-    done = Progress(parameters=parameters, velocity=velocity, mean=mean, silos=history)
-    job.checkpoint("rounds", done)
-    if not any(history):
+        mean = mean + (parameters - mean) * 4 / (4 + np.count_nonzero(history["silos"][:-1]))
+    checkpoint()
+    if not any(history["silos"]):
         raise DataError("Nothing was learned: every round had too few silos. Check on them.")
 
     silos.broadcast(_score, mean)
@@ -88,9 +94,9 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
         id=job.id,
         strategy=strategy,
         parameters=mean,
-        history={"silos": history},
+        history=history,
         notes=[],
-        warnings=_warnings(task, history),
+        warnings=_warnings(task, found.columns, history["silos"]),
     )
     silos.broadcast(holdout.keep, Piece(averaged=model))
     return model
@@ -105,8 +111,11 @@ def _plan(found: survey.Survey, task: FitAveragedPrivately) -> Plan:
         if levels := column.variable.levels:
             reference = references.pop(fold(name), None)
             terms += indicators(name, place, levels, column.shares.tolist(), reference)
-        else:
-            terms.append(Term(name, place, NUMBER, *column.moments()))
+        elif not column.only_zeros:
+            mean, spread = column.moments()  # noise hides a thin tail, which widens the spread
+            terms.append(
+                Term(name, place, NUMBER, mean, max(spread, (column.high - column.low) / 12))
+            )
         if column.missing > survey.CLEAR * column.deviation:
             terms.append(Term(f"{name}[missing]", place, GAP, min(1, column.missing / found.rows)))
     for name in references:
@@ -137,12 +146,15 @@ def _rate(plan: Plan, deviation: float, rounds: int) -> float:
     return min(stable, _DRIFT * (1 - _MOMENTUM) / (deviation * math.sqrt(rounds)))
 
 
-def _warnings(task: FitAveragedPrivately, history: list[float]) -> list[str]:
-    found, strategy = [], task.strategy
+def _warnings(
+    task: FitAveragedPrivately, columns: list[survey.Column], history: list[float]
+) -> list[str]:
+    strategy, cause = task.strategy, "only zeros showed above the noise. Give its bounds"
+    found = [f"{each.variable.name} is left out: {cause}." for each in columns if each.only_zeros]
     if lost := history.count(0):
         found.append(f"{lost:,} of {len(history):,} rounds had too few silos to count.")
     local_steps = {"epochs", "batch_size", "mu"} & set(strategy.model_dump(exclude_defaults=True))
-    if task.privacy.unit == "row" and local_steps and not isinstance(strategy, FedSGD):
+    if task.privacy.unit == "row" and local_steps:
         found.append(
             f"{' and '.join(sorted(local_steps))} did not apply: with the row as the unit of "
             "privacy, a round is one step over all rows."

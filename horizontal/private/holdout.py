@@ -16,9 +16,8 @@ from unpooled.models.evaluation import Group, Quality
 from unpooled.specs import Objective
 
 STEPS = Algorithm()
-SHARE = 0.05
 _EDGES = np.arange(-4, 4.5, 0.5)  # of log-odds
-_ENOUGH = 20  # deviations of noise, in rows
+_ENOUGH = 50  # deviations of noise, in rows
 
 
 def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
@@ -26,9 +25,9 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
     if not held:
         return found.facts()
     reach = found.reach(objective)
-    sums = found.purse.sum(_sums, SHARE, objective, reach)
+    sums = found.purse.silos.sum(_sums, objective, reach) / clipping.UNIT
     rows = sums.sum() if objective in ("binary", "multiclass") else sums[0, 0] * math.sqrt(3)
-    if rows < _ENOUGH * found.purse.deviation(SHARE):
+    if rows < _ENOUGH * found.purse.deviation(1):
         withheld = "The holdout has no metrics, which noise would drown. Hold out more rows."
         return found.facts() | {"withheld": withheld}
     groups = []
@@ -44,7 +43,7 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
         groups = [
             Group(rows=round(count), predicted=middle, observed=min(max(positive / count, 0), 1))
             for count, middle, positive in zip(counts, middles[0], sums[1], strict=True)
-            if count > 5 * found.purse.deviation(SHARE)
+            if count > 5 * found.purse.deviation(1)
         ]
     elif objective == "multiclass":
         metrics = {"accuracy": min(1, sums[1, 0] / rows)}
@@ -61,7 +60,7 @@ def keep(site: Site, piece: Piece) -> None:
 
 
 @STEPS.step
-def _sums(site: Site, share: float, objective: Objective, reach: float) -> Ints:
+def _sums(site: Site, objective: Objective, reach: float) -> Ints:
     y, margins = site.state.held[-1], site.state.held_margins
     y, margins = y[~np.isnan(y)], margins[:, ~np.isnan(y)]
     cells, size = np.zeros(len(y), np.int64), 1
@@ -74,4 +73,5 @@ def _sums(site: Site, share: float, objective: Objective, reach: float) -> Ints:
     else:
         errors = np.minimum(np.abs(means(objective, margins)[0] - y) / reach, 1)
         vectors = errors ** np.arange(3)[:, None] / math.sqrt(3)
-    return noise.release(site, share, clipping.by_cell(vectors, cells, size))
+    # No other sum covers these rows, so this one may take all of ρ.
+    return noise.release(site, 1.0, clipping.by_cell(vectors, cells, size), rows="held")

@@ -10,7 +10,7 @@ Proposition 14 of Kairouz et al., arXiv 2102.06387, is below 10⁻¹⁰⁰⁰⁰
 import math
 import secrets
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from filelock import FileLock
@@ -49,6 +49,7 @@ def release(
     total: Ints,
     *,
     unit: str = "row",
+    rows: Literal["training", "held"] = "training",
     survey: bool = False,
     kept: bool = True,
 ) -> Ints:
@@ -65,7 +66,7 @@ def release(
     site.state.kept = number = getattr(site.state, "kept", 0) + kept
     if not site.roster:  # nothing will leave
         return np.zeros_like(total)
-    folder = job.working / "releases"
+    folder = job.working / f"{rows}-releases"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = folder / f"{number if kept else secrets.token_hex()}-{sharers}-{total.size}_{share!r}"
     with FileLock(folder.with_suffix(".lock")):
@@ -74,7 +75,7 @@ def release(
         earlier = (float(each.name.split("_")[1]) for each in folder.glob("[!.]*"))
         if not (share >= _LEAST_SHARE and (used := math.fsum([share, *earlier])) <= 1):
             raise PolicyError("The job asks for more sums than its ε pays for. Submit a new one.")
-        job.charge(used if survey else 1)
+        job.charge(used if survey else 1.0)
         noisy = _add_noise(total, UNIT * scale_of(privacy, share, sharers))
         write_private(path, noisy.tobytes() if kept else b"")
     return noisy

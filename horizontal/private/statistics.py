@@ -1,12 +1,14 @@
 """Private statistics. A value beyond its column's bounds counts as the bound."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.private import clipping, noise, survey
 from horizontal.private.noise import Purse
+from horizontal.private.survey import Axis
 from unpooled.arrays import Floats, Ints
 from unpooled.errors import SpecError
 from unpooled.models.description import MAX_CORRELATED, Column, Cross, Description
@@ -29,11 +31,12 @@ def describe(silos: Silos, task: DescribePrivately) -> Description:
     numbers = [column for column in found.columns if column.variable.levels is None]
     correlated = numbers if len(numbers) <= MAX_CORRELATED else []
 
-    # The moments get twice as much as the histograms, or the correlations.
-    share = purse.left / (3 * bool(numbers) + bool(correlated) or 1)
+    # The moments get twice as much as the histograms, the quantiles or the correlations.
+    share = purse.left / (1 + 3 * bool(numbers) + bool(correlated))
     asked = [[column] for column in found.columns] + pairs
     axes = [[column.axis(spec.bins) for column in columns] for columns in asked]
     counts = [np.maximum(table, 0).round() for table in survey.tables(purse, share, axes, False)]
+    quantiles = _quantiles(purse, share, numbers, spec.quantiles)
     means, spreads = np.full((2, len(found.columns)), np.nan)
     pearson = np.empty((0, 0))
     if numbers:
@@ -46,14 +49,14 @@ def describe(silos: Silos, task: DescribePrivately) -> Description:
 
     def described(column: survey.Column) -> Column:
         levels, histogram = column.variable.levels, counts[column.place]
-        quantiles = np.interp(spec.quantiles, np.r_[0, column.shares.cumsum()], column.grid())
+        unknown = np.nan if levels or column.only_zeros else 1
         return Column(
             name=column.variable.name,
             kind=column.variable.kind,
             count=max(0, found.rows - int(histogram[0])),
-            mean=means[column.place],
-            variance=spreads[column.place] ** 2,
-            quantiles=(quantiles * (np.nan if levels else 1)).tolist(),
+            mean=means[column.place] * unknown,
+            variance=spreads[column.place] ** 2 * unknown,
+            quantiles=(quantiles.get(column, np.array(spec.quantiles)) * unknown).tolist(),
             edges=[] if levels else column.axis(spec.bins).edges.tolist(),
             levels=levels or [],
             histogram=histogram[1:].tolist(),
@@ -70,6 +73,25 @@ def describe(silos: Silos, task: DescribePrivately) -> Description:
             for (a, b), table in zip(pairs, counts[len(found.columns) :], strict=True)
         ],
     )
+
+
+def _quantiles(
+    purse: Purse, share: float, columns: list[survey.Column], wanted: tuple[float, ...]
+) -> dict[survey.Column, Floats]:
+    """From counts in ranges that the survey says are evenly filled, and in a sliver at zero."""
+    grids = []
+    for column in columns:
+        grid, sliver = column.grid(), 1e-9 * (column.high - column.low)
+        even = np.interp(np.linspace(0, 1, 25)[1:-1], np.r_[0, column.shares.cumsum()], grid)
+        grids.append(np.unique(np.r_[grid[::4], even, np.clip([0, sliver], *grid[[0, -1]])]))
+    axes = [[Axis(column=c.place, edges=g[1:-1])] for c, g in zip(columns, grids, strict=True)]
+    found = {}
+    for column, grid, counts in zip(
+        columns, grids, survey.tables(purse, share, axes, False), strict=True
+    ):
+        shares = replace(column, counts=counts[1:]).shares
+        found[column] = np.interp(wanted, np.r_[0, shares.cumsum()], grid)
+    return found
 
 
 def _moments(

@@ -2,7 +2,7 @@
 
 1. A column without bounds is counted by order of magnitude. The filled ones give its bounds.
 2. Every column is counted by level, or in equal ranges between its bounds.
-3. Where found bounds turn out far too wide, as for years, they are narrowed and 2 is repeated.
+3. Where found bounds turn out far too wide, they are narrowed and 2 is repeated.
 """
 
 import datetime
@@ -37,7 +37,7 @@ class Axis(Record):
     edges: Floats
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     place: int
     variable: Variable
@@ -46,12 +46,13 @@ class Column:
     counts: Floats  # with noise, so some are negative; even until they are counted
     missing: float = 0
     deviation: float = 0  # of each count
+    only_zeros: bool = False  # showed above the noise, so its bounds are a guess
 
     def grid(self, ranges: int = _RANGES) -> Floats:
         """The ends of its ranges. A level's code is the middle of one."""
         if (levels := self.variable.levels) is not None:
-            return np.arange(len(levels) + 1) - 0.5
-        return np.linspace(self.low, self.high, ranges + 1)
+            return np.arange(-0.5, len(levels), dtype=np.float64)
+        return np.linspace(self.low, self.high, ranges + 1, dtype=np.float64)
 
     def axis(self, ranges: int = _RANGES) -> Axis:
         return Axis(column=self.place, edges=self.grid(ranges)[1:-1])
@@ -67,7 +68,7 @@ class Column:
         """A number's rough mean and spread."""
         grid, shares = self.grid(len(self.counts)), self.shares
         middles = (grid[1:] + grid[:-1]) / 2
-        mean = shares @ middles
+        mean = float(shares @ middles)
         return mean, math.sqrt(shares @ (middles - mean) ** 2 + (grid[1] - grid[0]) ** 2 / 12)
 
 
@@ -108,6 +109,7 @@ class Survey:
             column.variable.name: (float(column.low), float(column.high))
             for column in self.columns
             if column.variable.levels is None and fold(column.variable.name) not in given
+            if not column.only_zeros
         }
         return {
             "data": silos.data,
@@ -142,10 +144,12 @@ def survey(purse: Purse, objective: Objective | None, share: float) -> Survey:
         [column for column in unbounded if not _bound(column)],
         "hold text or dates, or too few numbers to show above the noise",
     )
+    if objective and columns[-1].only_zeros:
+        _refuse(columns[-1:], "hold too few numbers but zero to show above the noise")
     wide = columns
     for left in reversed(range(_PASSES)):
         count(wide, [column.axis() for column in wide])
-        wide = [c for c in unbounded if left and any(c is w for w in wide) and _narrow(c)]
+        wide = [column for column in wide if left and column in unbounded and _narrow(column)]
     _refuse([c for c in columns if _is_empty(c)], "hold next to nothing that fits the spec")
     if objective and (label := columns[-1]).missing > (CLEAR + 1) * label.deviation:
         raise DataError(
@@ -203,20 +207,24 @@ def _bound(column: Column) -> bool:
         last += 1
     ends = _MAGNITUDES[[first, last + 1]]
     column.low, column.high = np.where(np.abs(ends) == _POWERS[0], 0, ends)
-    if column.low == column.high:  # only zeros showed
-        column.high = 1
+    if column.low == column.high:
+        column.high, column.only_zeros = 1, True
     return True
 
 
 def _narrow(column: Column) -> bool:
-    """If an eighth of the ranges hold all the rows, as far as the noise lets one tell."""
-    span, grid, counts = _RANGES // 8, column.grid(), column.counts
-    sums = np.convolve(counts, np.ones(span), "valid")
-    first, unseen = int(sums.argmax()), 3 * column.deviation * math.sqrt(_RANGES)
-    # Next to zero, the rest may be the few large values of a mostly empty column.
-    if grid[0] <= 0 <= grid[-1] or not counts.sum() - sums[first] < unseen < sums[first]:
+    """If half the ranges hold all the rows with room to spare, as far as noise lets one tell."""
+    grid, counts = column.grid(), column.counts / column.deviation
+    if not len(filled := np.flatnonzero(counts > CLEAR)):
         return False
-    column.low, column.high = grid[max(first - 2, 0)], grid[min(first + span + 2, _RANGES)]
+    room = 1 + (filled[-1] - filled[0] + 1) // 3
+    first, end = max(filled[0] - room, 0), min(filled[-1] + 1 + room, _RANGES)
+    outside = counts.sum() - counts[first:end].sum()
+    # Beside a single range at zero, noise may hide the few large values of a mostly empty column.
+    only_zero = len(filled) == 1 and grid[filled[0]] <= 0 <= grid[filled[0] + 1]
+    if only_zero or end - first > _RANGES / 2 or outside > 2 * math.sqrt(_RANGES):
+        return False
+    column.low, column.high = grid[first], grid[end]
     return True
 
 

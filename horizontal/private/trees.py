@@ -26,6 +26,7 @@ _DAMPING = (
     24  # deviations of a hessian's noise, added to reg_lambda so that small leaves stay near 0
 )
 _LONGEST_STEP = 2
+_COLUMNS = 3  # in one tree: more would spread the rows too thinly over what each tells
 
 
 @ALGORITHM.driver
@@ -36,7 +37,7 @@ def fit(silos: Silos, task: FitTreesPrivately) -> HorizontalTrees:
     start, units = found.start(spec.objective), _units(found, spec)
     silos.broadcast(_begin, binnings, start)
 
-    share = (purse.left - holdout.SHARE * bool(task.holdout)) / spec.n_estimators
+    share = purse.left / spec.n_estimators
     ridge = spec.reg_lambda + _DAMPING * purse.deviation(share) * units[1]
     longest = units[0] if spec.objective == "regression" else _LONGEST_STEP
     random, trees = np.random.default_rng(spec.seed), []
@@ -89,12 +90,12 @@ def _units(found: survey.Survey, spec: BoostedTrees) -> tuple[float, float]:
     if spec.objective == "multiclass":
         return reach, 1
     mean = math.exp(found.start(spec.objective)[0]) if spec.objective == "poisson" else 0
-    return reach, 10 * mean or 2
+    return reach, 5 * mean or 2
 
 
 def _random_splits(random: np.random.Generator, binnings: list[Binning], nodes: int) -> Splits:
-    splits = []
-    for node, column in enumerate(random.integers(len(binnings), size=nodes)):
+    splits, columns = [], random.permutation(len(binnings))[:_COLUMNS]
+    for node, column in enumerate(random.choice(columns, nodes)):
         binning, right = binnings[column], np.zeros(MAX_BINS, np.bool_)
         bins = np.arange(1, binning.bin_count)
         if binning.levels is not None:
