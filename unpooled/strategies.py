@@ -104,7 +104,7 @@ Rule = Annotated[Clip | GeometricMedian | Median | TrimmedMean, Field(discrimina
 
 
 class Rounds(_Settings):
-    rounds: int = Field(default=50, ge=1, le=100_000)
+    rounds: int = Field(default=50, ge=1, le=10_000)
     fraction: Share = 1.0  # of the silos, in each round
     learning_rate: float | None = Field(default=None, gt=0, le=1000)  # on standardised terms
     decay: bool = True  # the rate falls in a line, to nothing after the last round
@@ -142,7 +142,7 @@ class FedSGD(Rounds):
     """One step a round, down the gradient of all the rows."""
 
     kind: Literal["fed_sgd"] = "fed_sgd"
-    rounds: int = Field(default=200, ge=1, le=100_000)
+    rounds: int = Field(default=200, ge=1, le=10_000)
     decay: bool = False
 
 

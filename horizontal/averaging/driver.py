@@ -1,18 +1,14 @@
-"""The rounds, from the first to the finished model."""
+"""The rounds, from the first to the finished model. The steps are in docs/averaging.md."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from horizontal import fitted
 from horizontal.averaging import local, preparation, rules
-from horizontal.averaging.preparation import Plan
 from horizontal.averaging.rules import Outcome, Round
-from horizontal.core import Algorithm, Silos
+from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Record
 from unpooled.errors import DataError
 from unpooled.models.averaged import AveragedModel, Form
@@ -20,81 +16,89 @@ from unpooled.strategies import Ditto
 from unpooled.tasks import FitAveraged
 
 ALGORITHM = Algorithm(preparation.STEPS, local.STEPS, rules.STEPS, fitted.STEPS)
-CHECKPOINT_SECONDS = 3.0
 
 
 class Progress(Record):
     next: Round
-    history: dict[str, list[float]]
-    refused: int
+    history: dict[str, list[float]] = {"loss": [], "bytes": [], "silos": []}
+    refused: int = 0  # updates
 
 
 @ALGORITHM.driver
 def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
-    plan, facts = preparation.prepare(silos, task)
-    silos.broadcast(preparation.load, plan)
-    model = train(silos, task, plan, facts, partial(rules.combine, silos, task.strategy))
-    withheld = fitted.withheld(silos, plan.objective)
-    return fitted.finish(silos, model.model_copy(update={"withheld": withheld}))
-
-
-def train(
-    silos: Silos,
-    task: FitAveraged,
-    plan: Plan,
-    facts: dict[str, Any],
-    combine: Callable[[Sequence[str], Round], Outcome],
-) -> AveragedModel:
     job, strategy = silos.job, task.strategy
-    asked, history, refused = dict(
-        job.restore("rounds", Progress)
-        or Progress(
-            next=Round(number=0, parameters=plan.start()),
-            history={"loss": [], "bytes": [], "silos": []},
-            refused=0,
-        )
-    ).values()
+    # 1. Agree on the terms and their units.
+    plan, facts = preparation.prepare(silos, task)
+    done = job.restore("rounds", Progress) or Progress(
+        next=Round(number=0, parameters=plan.start())
+    )
+    silos.broadcast(preparation.load, plan)
+
+    # 2 and 3. Train at some silos, and combine their updates.
     wanted = max(math.ceil(strategy.fraction * len(job.silos) - 1e-9), silos.min_silos + plan.thin)
-    due = time.monotonic() + CHECKPOINT_SECONDS
-    for number in range(asked.number, strategy.rounds):
+    for number in range(done.next.number, strategy.rounds):
         job.progress("training", number, strategy.rounds)
         before, present = job.links.traffic, silos.present
         picks = np.random.default_rng([task.seed, number]).permutation(len(present))[:wanted]
-        outcome = combine([present[place] for place in sorted(picks)], asked)
-        changed: dict[str, Any] = {"number": number + 1, "norm": outcome.norm or asked.norm}
-        if outcome.change is not None:
-            changed |= {"parameters": asked.parameters + outcome.change, "loss": outcome.loss}
-        asked, refused = asked.model_copy(update=changed), refused + outcome.refused
-        history["loss"].append(float(outcome.loss * plan.scale**2))
-        history["bytes"].append(job.links.traffic - before)
-        history["silos"].append(outcome.silos)
-        if time.monotonic() >= due or number + 1 == strategy.rounds:
-            job.checkpoint("rounds", Progress(next=asked, history=history, refused=refused))
-            due = time.monotonic() + CHECKPOINT_SECONDS
+        outcome = rules.combine(silos, strategy, [present[at] for at in sorted(picks)], done.next)
+        done = _after(done, outcome, plan.scale, job.links.traffic - before)
+        # Every round: summed again with one more silo, a round would give its update away.
+        job.checkpoint("rounds", done)
+    facts["warnings"] += _warnings(done, min(wanted, len(job.silos)) - plan.thin)
 
-    warnings = _warnings(history["silos"], refused)
+    # 4. Leave each silo its personal model, and a copy of the global one.
     if isinstance(strategy, Ditto):
         job.progress("personalising", 0, 1)
-        silos.broadcast(local.keep_personal, asked.parameters)
-    return AveragedModel(
-        **facts | {"warnings": [*facts["warnings"], *warnings]},
+        silos.broadcast(local.keep_personal, done.next.parameters)
+        if late := len(job.silos) - silos.sum(_attend):
+            facts["warnings"] += [
+                f"{late} silos were away at the end, and may have no personal model."
+            ]
+    model = AveragedModel(
+        **facts,
         **{name: getattr(plan, name) for name in Form.model_fields},
         id=job.id,
+        withheld=fitted.withheld(silos, plan.objective),
         strategy=strategy,
-        parameters=asked.parameters,
-        history=history,
+        parameters=done.next.parameters,
+        history=done.history,
+    )
+    return fitted.finish(silos, model)
+
+
+def _after(done: Progress, outcome: Outcome, scale: float, traffic: int) -> Progress:
+    asked = done.next
+    changed: dict[str, Any] = {"number": asked.number + 1, "norm": outcome.norm or asked.norm}
+    if outcome.change is not None:
+        changed |= {"parameters": asked.parameters + outcome.change, "loss": outcome.loss}
+    entries = {"loss": outcome.loss * scale**2, "bytes": traffic, "silos": outcome.silos}
+    return Progress(
+        next=asked.model_copy(update=changed),
+        history={name: [*done.history[name], entry] for name, entry in entries.items()},
+        refused=done.refused + outcome.refused,
     )
 
 
-def _warnings(silos_by_round: list[float], refused: int) -> list[str]:
-    lost, found = silos_by_round.count(0), []
-    if lost:
-        found.append(f"{lost:,} of {len(silos_by_round):,} rounds had too few updates to count.")
-    if refused:
+def _warnings(done: Progress, called: int) -> list[str]:
+    counts, found = done.history["silos"], []
+    if lost := counts.count(0):
+        found.append(f"{lost:,} of {len(counts):,} rounds had too few updates to count.")
+    if done.refused:
         found.append(
-            f"{refused:,} updates were left out, as not finite or out of range. "
+            f"{done.refused:,} updates were left out, as not finite or out of range. "
             "Lower learning_rate=, or look for a silo with faulty data."
         )
-    if lost == len(silos_by_round):
+    elif 0 < max(counts) < called:
+        found.append(
+            f"No round had more than {max(counts):.0f} silos, so some may never have counted. "
+            "If they are slow, raise deadline=."
+        )
+    if lost == len(counts):
         raise DataError(" ".join(["Nothing was learned.", *found]))
     return found
+
+
+@ALGORITHM.step
+def _attend(site: Site) -> int:
+    """Summed, so that the job does not end while a silo is still at work."""
+    return 1

@@ -135,7 +135,7 @@ def _spreads(site: Site, form: Form, centre: float) -> tuple[float, Floats, Floa
 def load(site: Site, plan: Plan) -> None:
     """It needs only `site.state.schema`, so a plan may also come from public bounds."""
     _admit(site)
-    plan = plan.model_copy(update={"spec": task_of(site).spec})
+    plan = plan.model_copy(update={"spec": task_of(site).spec, "columns": site.state.schema})
     y, weight, offset, _ = schema.read_target(site, site.table, plan.objective)
     offset = offset + plan.centre
     if plan.objective == "regression":

@@ -68,12 +68,14 @@ class DenseProblem(Problem):
     ) -> None:
         from unpooled.learning import dense_kernels  # numba is slow to import
 
-        widths, loss = (
-            np.array(self.learner.widths),
-            (*get_args(Objective), "hinge").index(self.loss),
-        )
-        if not parameters.shape == anchor.shape == self.ridge.shape == (self.learner.size,):
-            raise ValueError("the parameters do not match the layers")
+        widths = np.array(self.learner.widths)
+        loss = (*get_args(Objective), "hinge").index(self.loss)
+        if (
+            not parameters.shape == anchor.shape == self.ridge.shape == (self.learner.size,)
+            or rows.x.shape != (len(order), widths[0])
+            or (self.loss in ("binary", "multiclass") and rows.y.max() > widths[-1])
+        ):
+            raise ValueError("the parameters or the rows do not match the layers")
         dense_kernels.epoch(
             parameters, widths, loss, *rows, order, batches, rate, pull, anchor, self.ridge
         )

@@ -6,18 +6,19 @@ import numpy as np
 from scipy.optimize import minimize
 
 from unpooled.arrays import Flags, Floats
+from unpooled.learning.dense import Dense
 from unpooled.learning.descent import Problem, Rows
 
 STRENGTHS = (10.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.001)
 _UNTUNED, _LEAST_ROWS = 1.0, 10  # the strength of a silo that has too few rows to tune on
-_FOLDS, _ENOUGH_VALIDATION = 5, 2000
+_FOLDS, _ENOUGH_VALIDATION, _LEAST_ODDS = 5, 2000, 0.02
 _INTERCEPT_PULL = 0.25  # over all rows together: a prior with a standard deviation of 2
 
 
 class Personal(NamedTuple):
     parameters: Floats
-    strength: float
-    alone: bool  # pulled towards the untrained model, since the global one did harm
+    strength: float  # of the best candidate
+    alone: bool  # that one is pulled towards the untrained model, as the global one does not help
 
 
 def personalise(
@@ -48,19 +49,30 @@ def personalise(
         )
         return np.asarray(anchor + found.x * unit)
 
-    count, alone = len(rows.y), False
-    if strength is None and count >= _LEAST_ROWS:
-        # Sorting by label gives each fold its share of a rare class.
-        folds = np.lexsort((random.random(count), rows.y)).argsort() % _FOLDS
-        losses = np.zeros((2, len(STRENGTHS)))
-        for fold in range(min(_FOLDS, -(-_ENOUGH_VALIDATION * _FOLDS // count))):
-            training, validation = rows.take(folds != fold), rows.take(folds == fold)
-            for scores, anchor in zip(losses, anchors, strict=True):
-                found = anchor
-                for place, each in enumerate(STRENGTHS):
-                    found = solve(training, anchor, each, found)
-                    scores[place] += problem.of_rows(found, validation)[0].sum()
-        which, place = divmod(int(np.nan_to_num(losses, nan=np.inf).argmin()), len(STRENGTHS))
-        alone, strength = bool(which), STRENGTHS[place]
-    anchor, strength = anchors[alone], strength or _UNTUNED
-    return Personal(solve(rows, anchor, strength, anchor) if count else anchor, strength, alone)
+    count = len(rows.y)
+    if strength or count < _LEAST_ROWS:
+        strength, shared = strength or _UNTUNED, anchors[0]
+        return Personal(solve(rows, shared, strength, shared) if count else shared, strength, False)
+
+    # Sorting by label gives each fold its share of a rare class.
+    folds = np.lexsort((random.random(count), rows.y)).argsort() % _FOLDS
+    losses = np.zeros((len(anchors), len(STRENGTHS)))
+    used = min(_FOLDS, -(-_ENOUGH_VALIDATION * _FOLDS // count))
+    for fold in range(used):
+        training, validation = rows.take(folds != fold), rows.take(folds == fold)
+        for scores, anchor in zip(losses, anchors, strict=True):
+            found = anchor
+            for place, each in enumerate(STRENGTHS):
+                found = solve(training, anchor, each, found)
+                scores[place] += problem.of_rows(found, validation)[0].sum()
+    losses = np.nan_to_num(losses, nan=np.inf)
+    if problem.loss == "regression":  # a log-likelihood is in units of the errors' variance
+        losses /= max(2 * losses.min() / np.count_nonzero(folds < used), 1e-12)
+    best = divmod(int(losses.argmin()), len(STRENGTHS))
+    # A few rows cannot tell close candidates apart, so linear ones are blended by likelihood.
+    linear = isinstance(problem.learner, Dense) and len(problem.learner.widths) == 2
+    odds = np.exp(losses.min() - losses)
+    chosen = np.argwhere(odds > _LEAST_ODDS).tolist() if linear else [best]
+    fits = [solve(rows, anchors[at], STRENGTHS[place], anchors[at]) for at, place in chosen]
+    blend = np.average(fits, axis=0, weights=[odds[at, place] for at, place in chosen])
+    return Personal(blend, STRENGTHS[best[1]], alone=bool(best[0]))

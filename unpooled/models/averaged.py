@@ -156,4 +156,4 @@ class PersonalModel(Parametric, Saved):
     id: str  # of the global model
     silo: str
     strength: float
-    alone: bool  # it owes nothing to the global model's parameters, which did it harm
+    alone: bool  # on its own rows, training alone did better than any pull to the global model
