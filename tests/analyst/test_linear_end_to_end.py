@@ -48,10 +48,10 @@ def test_fit_score_release_and_transfer(tmp_path, monkeypatch):
         with pytest.raises(SpecError, match="silo without labels: bureau"):
             federation.transfer(Scorecard(), data, to="bank")
 
-        assert "together" in command("fit job.toml")
+        assert "bank alone" in command("fit job.toml")
         command("points job.toml train --out points.csv --partner-reasons")
         command("release job.toml --out card.json")
-        command("transfer job.toml --to bureau --out transferred.json")
+        assert "bank alone" not in command("transfer job.toml --to bureau --out transferred.json")
 
     found = pd.read_csv("points.csv", index_col="id")
     assert (

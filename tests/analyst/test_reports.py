@@ -171,9 +171,11 @@ def test_a_private_job_states_its_promise_and_its_file_runs_no_other(simulated):
     private = (
         f'[privacy]\nepsilon = 8\nlevels = {{ ward = ["<i>north"], "{LABEL}" = ["no", "yes"] }}\n'
     )
-    printed, text = simulated("fit", f'[boosted_trees]\nobjective = "binary"\n{private}')
+    printed, text = simulated(
+        "fit", f'holdout = 0.3\n[linear_model]\nobjective = "binary"\n{private}'
+    )
     assert "ε = 8 and δ = 1e-06" in text
-    assert "About" in printed
+    assert "carry noise" in printed
     for name in ("cluster", "evaluate"):
         with pytest.raises(SpecError, match=r"privacy|not private"):
             command(name, "job.toml")

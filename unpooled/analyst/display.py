@@ -1,6 +1,6 @@
 """Results in a terminal. Markup is off and control characters are spelt out: text stays text."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 import rich.table
@@ -23,13 +23,13 @@ def say(text: str, style: str | None = None) -> None:
     console.print(printable(text), style=style, soft_wrap=True)
 
 
-def table(header: list[str], rows: list[list[str]], numbers: int = 0) -> None:
-    """The last `numbers` columns are set right, and are never broken."""
+def table(header: list[str], rows: list[list[str]], numbers: Container[int] = ()) -> None:
+    """The columns whose places are in `numbers` are set right, and are never broken."""
     shown = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
     for place, name in enumerate(map(printable, header)):
-        if place < len(header) - numbers:
+        if place not in numbers:
             shown.add_column(name, overflow="fold")
         else:
             shown.add_column(name, justify="right", no_wrap=True)
@@ -75,7 +75,7 @@ def _show_table(whole: "Table") -> None:
         rest, console.width - min(sum(map(_width, names)), 2 * console.width // 3)
     ):
         rows = [list(row) for row in zip(*(c.cells for c in names + block), strict=True)]
-        numbers = len(block) * block[0].numeric
+        numbers = [place for place, column in enumerate(names + block) if column.numeric]
         table([column.name for column in names + block], rows, numbers)
 
 

@@ -49,7 +49,8 @@ def draft(
         )
     data["exclude"] = [*data.get("exclude", []), *ids]
     by_silo = min(table.rows for table in tables) * data["holdout"] >= _ROWS_OF_ITS_OWN
-    return job | {"horizontal": data, kind: spec, "evaluation": {"by_silo": by_silo}}
+    evaluation = {"alone": "linear" if "linear" in kind else "xgboost", "by_silo": by_silo}
+    return job | {"horizontal": data, kind: spec, "evaluation": evaluation}
 
 
 def write(job: dict[str, Any], folder: Path | None) -> Path:

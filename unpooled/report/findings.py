@@ -38,6 +38,9 @@ def importance(result: Any) -> Iterator[Part]:
 def coefficients(result: Any) -> Iterator[Part]:
     if isinstance(result, Linear | Whole | LinearPiece) or _averaged_linear(result):
         table = result.summary().dropna(axis=1, how="all")
+        if "points" in table and table["bin"].iloc[0] == "":  # it would dwarf the other bars
+            yield f"Every row starts with {table.points.iloc[0]:,} base points. More is less risk."
+            table = table[1:]
         notes = table.pop("note") if "note" in table else pd.Series()
         table = table.drop(columns=table.filter(regex="^(statistic|.*_ratio_)").columns)
         extras = list(table.filter(regex="^ci_|_ratio$"))
@@ -71,11 +74,16 @@ def clusters(result: object) -> Iterator[Part]:
 def columns(result: object) -> Iterator[Part]:
     if isinstance(result, Description):
         yield Table(result.summary().drop(columns=["missing", "variance"]), extras=["kind"])
-        yield f"A dash does not apply, or could tell of under {result.min_rows} rows."
+        if result.privacy:
+            yield "Every figure carries noise. Levels that were not declared count as missing."
+        else:
+            yield f"A dash does not apply, or could tell of under {result.min_rows} rows."
         for cross in result.crosses:
             yield Table(result.crosstab(*cross.names).rename_axis(" by ".join(cross.names)))
     elif isinstance(result, Evidence):
+        yield "Information value: how well each column divides the classes, by itself."
         yield Table(result.information_value().to_frame(), bar="iv")
+        yield "Weight of evidence by bin: above zero, the positive class is rarer than overall."
         yield Table(result.bins(), bar="woe")
 
 

@@ -60,7 +60,7 @@ _FINDINGS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
     ("Coefficients", findings.coefficients, True),
     ("Clusters", findings.clusters, True),
     ("Columns", findings.columns, True),
-    ("Histograms", findings.histograms, False),
+    ("Histograms", findings.histograms, True),
     ("Correlations", findings.correlations, False),
     ("Silo by silo", quality.by_silo, True),
     ("Fairness", quality.fairness, False),

@@ -11,16 +11,16 @@ from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality, SiloQ
 from unpooled.report.parts import Absent, Chart, Lines, Part, Table, spell
 from unpooled.tasks import VerticalFit, VerticalResult
 
-_METRICS = {  # each one's name in a sentence, and whether more is better
-    "auc": ("AUC", True),
-    "ks": ("KS", True),
-    "accuracy": ("accuracy", True),
-    "lift": ("lift in the top tenth", True),
-    "log_loss": ("log loss", False),
-    "brier": ("Brier score", False),
-    "deviance": ("deviance", False),
-    "rmse": ("RMSE", False),
-    "mae": ("mean absolute error", False),
+_METRICS = {  # each one's name in a sentence, whether more is better, and what it is
+    "auc": ("AUC", True, "how often a positive row outscores a negative one"),
+    "ks": ("KS", True, "the widest gap between the two classes' scores"),
+    "accuracy": ("accuracy", True, "how often the likeliest class is right"),
+    "lift": ("lift", True, "the top group's outcome, over that of all rows"),
+    "log_loss": ("log loss", False, "the surprise at what came true"),
+    "brier": ("Brier score", False, "the probabilities' mean squared error"),
+    "deviance": ("deviance", False, "the counts' mean Poisson deviance"),
+    "rmse": ("RMSE", False, "the root of the mean squared error"),
+    "mae": ("MAE", False, "the mean size of an error"),
 }
 _NO_HOLDOUT = "Quality is measured on held-out rows, and this job had none. Fit with a holdout."
 
@@ -49,7 +49,7 @@ def answer(result: object) -> str | None:
     if (together := found.pop("together", None)) is None:
         return None
     metric, joint = next(iter(together.metrics.items()))
-    name, more_is_better = _METRICS[metric]
+    name, more_is_better, _ = _METRICS[metric]
     measured = f"on {together.rows:,} held-out rows, the {name} is {spell(joint)}"
     others = {
         how: spell(own.metrics[metric]) for how, own in found.items() if metric in own.metrics
@@ -66,20 +66,22 @@ def metrics(result: object) -> Iterator[Part]:
     if not (found := _qualities(result)):
         if isinstance(result, SiloQuality):
             yield Table(pd.DataFrame(result.metrics).rename_axis("metric"))
-        elif isinstance(result, Fitted) and result.privacy:
-            yield Absent("A private fit holds out no rows. Evaluate the model on another dataset.")
         elif isinstance(result, VerticalResult | Fitted):
             yield Absent(getattr(result, "withheld", None) or _NO_HOLDOUT)
         return
     table = pd.DataFrame({name: each.metrics for name, each in found.items()})
     table = table.reindex(list(found["together"].metrics)).rename_axis("metric")
     if compared := table.columns[0] != "together":
-        table["change"] = table["together"] - table.iloc[:, 0]
-    yield Table(table.assign(better=["higher" if _METRICS[m][1] else "lower" for m in table.index]))
+        table.insert(2, "change", table["together"] - table.iloc[:, 0])
+    table["better"] = ["higher" if _METRICS[metric][1] else "lower" for metric in table.index]
+    table["meaning"] = [_METRICS[metric][2] for metric in table.index]
+    yield Table(table, extras=["meaning"])
     if isinstance(result, Evaluation) and result.library:
         trained = "a linear model" if result.library == "linear" else result.library
         yield f"Alone, each silo trained {trained} on its own rows, and scored its own."
-    if compared:
+    if isinstance(result, Fitted) and result.privacy:
+        yield "These figures carry noise, and so do the groups, of which the smallest are left out."
+    elif compared:
         yield "A small change, or one on few rows, may be chance."
     elif isinstance(result, VerticalResult):
         yield "The label holder has no columns in this model, so nothing is compared with it."
@@ -95,9 +97,11 @@ def curves(result: Any) -> Iterator[Part]:
             yield Absent("Both need held-out rows.")
         return
     groups = {name: each.calibration() for name, each in found.items()}
-    count = len(groups["together"])
+    if (count := len(groups["together"])) < 2:
+        yield Absent("Both need two or more groups of held-out rows, and this result has fewer.")
+        return
     objective = result.objective if isinstance(result, Evaluation) else result.spec.objective
-    if objective == "binary" and "auc" in found["together"].metrics:
+    if objective == "binary" and 0 < groups["together"].observed.mean() < 1:
         caption = (
             f"Drawn through {count} groups of rows, since no row's score is shown. "
             "The AUC is measured more finely"
@@ -116,8 +120,8 @@ def curves(result: Any) -> Iterator[Part]:
         {name: (each.predicted, each.observed) for name, each in groups.items()},
         diagonal=True,
     )
-    table = pd.concat(groups, names=["model"]).rename(lambda place: place + 1, level="group")
-    yield Table(table, bar="observed")
+    yield "The joint model's groups, from the lowest predictions to the highest:"
+    yield Table(groups["together"].rename(lambda place: place + 1), bar="observed")
 
 
 def _roc(groups: pd.DataFrame) -> tuple[Any, Any]:
@@ -184,7 +188,7 @@ def by_silo(result: object) -> Iterator[Part]:
         yield f"Each silo's {_METRICS[first][0]}, on its own held-out rows."
         table = found[found.index.isin([first], level="metric")].droplevel("metric")
         if "alone" in table:
-            table["change"] = table["together"] - table["alone"]
+            table.insert(3, "change", table["together"] - table["alone"])
         yield Table(table, bar="change" if "alone" in table else None)
     elif isinstance(result, Evaluation | Fitted):
         yield Absent("A silo's own figures need its consent: evaluate the model with by_silo.")
