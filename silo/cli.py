@@ -16,12 +16,17 @@ from unpooled.party.doctor import report
 from unpooled.party.folder import open_party
 from unpooled.party.program import AsJson, Folder
 
-app = program.program("An institution's agent: it holds the tables, and only dials out.")
+app = program.program(
+    "An institution's agent: it holds the tables, and only dials out.",
+    "unpooled-silo join bank --token bank.token",
+    "unpooled-silo doctor bank",
+    "unpooled-silo run bank",
+)
 Job = Annotated[str, typer.Argument(help="The job's id, as `pending` shows it.")]
 Reason = Annotated[str, typer.Option(help="For the audit log; the analyst reads a rejection's.")]
 
 
-@app.command()
+@app.command(epilog=program.examples("unpooled-silo join bank --token bank.token"))
 def join(folder: Folder, token: program.Token) -> None:
     """Make this silo's keys in FOLDER, and enrol it with a one-time token."""
     silo = enrolment.join(folder, token, "silo", SiloConfig)
@@ -56,7 +61,7 @@ def pending(folder: Folder, as_json: AsJson = False) -> None:
         typer.echo("\n\n".join(_in_words(silo.config, one) for one in questions) or "No job waits.")
 
 
-@app.command()
+@app.command(epilog=program.examples('unpooled-silo approve bank JOB_ID --reason "Ticket 4711"'))
 def approve(folder: Folder, job: Job, reason: Reason = "") -> None:
     """Let one waiting job run. The policy's minimums still hold."""
     verdict = approvals.Decision(approved=True, reason=reason)

@@ -10,7 +10,7 @@ from unpooled.learned import RELAY, SEALED_REPORT
 from unpooled.models.averaged import AveragedModel, PersonalModel
 from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
-from unpooled.models.evaluation import Evaluation
+from unpooled.models.evaluation import Evaluation, SiloQuality
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.pieces import LinearPiece, Whole
 from unpooled.models.saved import read_saved
@@ -66,6 +66,7 @@ AnySaved = (
     | TreeModel
     | Description
     | Evaluation
+    | SiloQuality
     | Evidence
     | Clusters
 )

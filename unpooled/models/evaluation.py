@@ -62,6 +62,7 @@ class Fitted(HorizontalResult):
 class SiloQuality(Saved):
     """One silo's own figures."""
 
+    kind: Literal["silo_quality"] = "silo_quality"
     rows: int
     metrics: dict[Trained, dict[str, float]]
 
