@@ -150,7 +150,9 @@ class _Cluster:
         try:
             client: Any = Client(self._address, timeout=ANSWER_SECONDS, set_as_default=False)
             self._client = client
-            client.wait_for_workers(1, ANSWER_SECONDS)
+            in_background(partial(client.wait_for_workers, 1, ANSWER_SECONDS)).result(
+                ANSWER_SECONDS
+            )
             found = sorted(client.nthreads(callback_timeout=ANSWER_SECONDS))
         except Exception as error:
             raise StorageError(
@@ -168,8 +170,10 @@ class _Cluster:
             asked = in_background(partial(client.run, version, "unpooled", workers=found))
             if set(versions := asked.result(ANSWER_SECONDS).values()) != {version("unpooled")}:
                 raise ImportError(f"the workers have versions {sorted(versions)}")
-        except Exception as error:
+        except ImportError as error:
             raise _unfit(error) from None
+        except Exception as error:  # the scheduler may still list one that has just gone
+            raise _count_loss(self._job, repr(error)) from None
         return found
 
     def _watch(self, worker: str, answer: Future[R]) -> R:
@@ -201,8 +205,8 @@ def _count_loss(job: str, detail: str) -> Error:
 
 def _unfit(cause: object) -> Error:
     return StorageError(
-        "A worker of its cluster does not run the silo's version of Unpooled. "
-        "Its operator must install it on each.",
+        "Its cluster does not run the silo's version of Unpooled. "
+        "Its operator must install it on the scheduler and on each worker.",
         detail=repr(cause),
     )
 
