@@ -17,6 +17,7 @@ from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.errors import DataError, ProtocolError
 from unpooled.learning.binning import Binning, Columns
 from unpooled.learning.grower import Sums
+from unpooled.learning.lanes import MOST_LANES, narrow, widen
 from unpooled.learning.losses import loss_of
 from unpooled.learning.packing import Scale
 from unpooled.learning.shard import Scored, Shard, Units, add
@@ -32,7 +33,7 @@ R = TypeVar("R")
 _ROWS_PER_SHARD = 100_000  # fewer are summed sooner than another histogram is added
 _WORDS_PER_SUM = 1 << 20
 _ROWS_PER_BUCKET, _MAX_BUCKETS = 4, 1 << 16
-_NO_NODES = np.empty(0, np.int64)
+_MANY_CELLS = 4096  # in a histogram. With fewer, bytes cost less than rounds do
 
 
 class SiloRows:
@@ -48,7 +49,7 @@ class SiloRows:
         boosting: bool,
     ) -> None:
         self.columns, self._silos, self._rows = columns, silos, agreed.rows
-        self._spec = spec
+        self._spec, self._foreseen = spec, list[tuple[int, float]]()
         self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
         # 2. Bin the rows, and find the start from the labels' sums.
@@ -83,20 +84,21 @@ class SiloRows:
         if guess and guess[0] == self._units:
             sums, root = guess[1]
         else:
-            sums, root = self._silos.sum(_start_tree, number, *self._units)
-        self._ready, self._foreseen = {0: root[0]}, _NO_NODES
+            sums, root = self._silos.sum(_start_tree, number, self._units)
+        self._ready, self._foreseen = {0: root[0]}, []
         return self._units.sums(sums)[0], self._units.scale
 
-    def foresee(self, nodes: Ints) -> None:
-        self._foreseen = nodes[: self._batch]
+    def foresee(self, hessians: dict[int, float]) -> None:
+        self._foreseen = list(hessians.items())[: self._batch]
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         # 5. Split a level. The next level's histograms come in the same sum.
         if not len(splits.nodes):
             return []
-        nodes, self._foreseen = self._foreseen, _NO_NODES
-        sums, histograms = self._silos.sum(_split, splits, nodes)
-        self._ready = dict(zip(nodes.tolist(), histograms, strict=True))
+        foreseen, self._foreseen = dict(self._foreseen), []
+        lanes = np.array(list(map(self._units.lanes, foreseen.values())), np.int64).reshape(-1, 2)
+        sums, words = self._silos.sum(_split, splits, np.array(list(foreseen), np.int64), lanes)
+        self._ready = dict(zip(foreseen, widen(words, lanes, self.columns.cells), strict=True))
         children = self._units.sums(sums)
         return list(zip(children[::2], children[1::2], strict=True))
 
@@ -135,7 +137,7 @@ class SiloRows:
         if tree and number < last and not spec.early_stopping_rounds:
             # Another tree is sure to follow, and units seldom change: start it in the same sum.
             units = self._fitting(number + 1)
-            losses, magnitudes, *root = self._silos.sum(_renew_and_start, number, tree, *units)
+            losses, magnitudes, *root = self._silos.sum(_renew_and_start, number, tree, units)
             self._guess = units, root
         else:
             losses, magnitudes = self._silos.sum(_renew, number, tree)
@@ -143,7 +145,14 @@ class SiloRows:
         self._magnitudes = total(magnitudes)
 
     def _fitting(self, number: int) -> Units:
-        return Units.fitting(self._magnitudes[number % len(self._start)], self._rows)
+        units = Units.fitting(self._magnitudes[number % len(self._start)], self._rows)
+        classes = self._spec.objective in ("binary", "multiclass")
+        # Elsewhere some rows' values may be far below the average, and matter. Hessians of 1 lose
+        # nothing.
+        ones = self._spec.objective == "regression" and not self._silos.data.weight
+        if self.columns.cells >= _MANY_CELLS and (classes or ones):
+            return units.coarser(self._rows, gradients=classes)
+        return units
 
     def _mark_common(self) -> None:
         """A bucket that holds far more rows than chance would put there holds identical ones."""
@@ -218,28 +227,28 @@ def _renew(site: Site, number: int, tree: Tree | None) -> tuple[Words, Words]:
 
 @STEPS.step
 @additive
-def _start_tree(
-    site: Site, number: int, gradient: float, hessian: float, square: float
-) -> tuple[Words, Words]:
-    units, root = Units(gradient, hessian, square), np.zeros(1, np.int64)
+def _start_tree(site: Site, number: int, units: Units) -> tuple[Words, Words]:
+    root = np.zeros(1, np.int64)
     return _pair(site, lambda shard: (shard.start_tree(number, units), shard.histograms(root)))
 
 
 @STEPS.step
 @additive
 def _renew_and_start(
-    site: Site, number: int, tree: Tree, gradient: float, hessian: float, square: float
+    site: Site, number: int, tree: Tree, units: Units
 ) -> tuple[Words, Words, Words, Words]:
-    return *_renew(site, number, tree), *_start_tree(site, number + 1, gradient, hessian, square)
+    return *_renew(site, number, tree), *_start_tree(site, number + 1, units)
 
 
 @STEPS.step
 @additive
-def _split(site: Site, splits: Splits, nodes: Ints) -> tuple[Words, Words]:
+def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words, Words]:
     if (splits.columns >= site.state.columns.count).any():
         raise _out_of_step()
     _check_batch(site, nodes)
-    return _pair(site, lambda shard: (shard.split(splits), shard.histograms(nodes)))
+    if lanes.shape != (len(nodes), 2) or not all(2 <= n <= MOST_LANES for n in lanes.flat):
+        raise _out_of_step()
+    return _pair(site, lambda shard: (shard.split(splits), narrow(shard.histograms(nodes), lanes)))
 
 
 @STEPS.step

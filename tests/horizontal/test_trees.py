@@ -21,7 +21,6 @@ from horizontal.secure_sum import Part
 from unpooled import BoostedTrees, DecisionTree, Horizontal, RandomForest
 from unpooled.errors import DataError, SpecError, StoppedError
 from unpooled.learning.alone import XGBOOST_OBJECTIVES
-from unpooled.learning.shard import Shard
 from unpooled.models.trees import bin_table
 from unpooled.policy import Policy
 from unpooled.tasks import FitTrees
@@ -51,8 +50,12 @@ def whole_numbers(objective, rows=2000):
     )
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_the_spread_and_order_of_rows_change_no_bit(objective, monkeypatch):
+@pytest.mark.parametrize(
+    ("objective", "coarse"), [*((o, False) for o in OBJECTIVES), ("binary", True)]
+)
+def test_the_spread_and_order_of_rows_change_no_bit(objective, coarse, monkeypatch):
+    if coarse:
+        monkeypatch.setattr(tree_rows, "_MANY_CELLS", 0)
     frame = mixed(objective, 900, extras=True)
     frame = pd.concat([frame, frame.iloc[:40], *[frame.iloc[:1]] * 60])  # identical rows too
     spec = BoostedTrees(objective, n_estimators=4, subsample=0.7, colsample_bynode=0.7)
@@ -64,6 +67,32 @@ def test_the_spread_and_order_of_rows_change_no_bit(objective, monkeypatch):
     monkeypatch.setattr(tree_rows, "_WORDS_PER_SUM", 200)  # nor how histograms are batched
     assert grown(fit(spec, skewed, **data)) == grown(first)
     assert all(len(tree.leaves) > 4 for tree in first.trees)
+
+
+@pytest.mark.parametrize("objective", ["binary", "regression"])
+def test_many_bins_take_fewer_words_and_cost_no_accuracy(objective, monkeypatch):
+    frame, found = mixed(objective, 3000), []
+    if objective == "regression":
+        frame["y"] *= np.random.default_rng(0).lognormal(0, 1, len(frame))
+    spec = BoostedTrees(objective, n_estimators=8, max_bin=256)
+    for many in (0, np.inf):
+        monkeypatch.setattr(tree_rows, "_MANY_CELLS", many)
+        model = fit(spec, frame, holdout=0.3, options={"observe": (seen := Transcripts())})
+        parts = [part for part in seen.received("coordinator", Part) if len(part.layout) == 2]
+        levels = [part for part in parts if part.layout[0][1][1:] == (2, 5)]
+        found.append((model.history["holdout"], sum(len(part.words) for part in levels)))
+    (coarse, few), (fine, words) = found
+    np.testing.assert_allclose(coarse, fine, rtol=0.005 if objective == "binary" else 0)
+    assert few < 0.8 * words
+
+
+def test_a_tree_takes_a_round_for_each_level_and_one_more():
+    def rounds(trees):
+        spec = BoostedTrees("binary", n_estimators=trees, max_depth=2, learning_rate=1e-4)
+        fit(spec, mixed("binary", 300), options={"observe": (seen := Transcripts())})
+        return len(seen.received("coordinator", Part)) / 3
+
+    assert rounds(4) - rounds(1) == 3 * 3
 
 
 def test_three_classes_under_paillier_equal_masks_and_survive_a_file(tmp_path):
@@ -266,13 +295,13 @@ def test_every_silo_keeps_the_model(tmp_path):
 
 @pytest.mark.parametrize("protected", [True, False])
 def test_no_silos_own_histogram_reaches_the_coordinator(protected, monkeypatch):
-    own, summing = [], Shard.histograms
+    own, narrow = [], tree_rows.narrow
 
-    def noting(shard, nodes):
-        own.append(summing(shard, nodes))
+    def noting(histograms, lanes):
+        own.append(narrow(histograms, lanes))
         return own[-1].copy()
 
-    monkeypatch.setattr(Shard, "histograms", noting)
+    monkeypatch.setattr(tree_rows, "narrow", noting)
     if not protected:
         monkeypatch.setattr(
             secure_sum.Masks, "_mask", lambda _, plain, masked, *__: np.copyto(masked, plain)

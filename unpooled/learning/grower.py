@@ -44,8 +44,11 @@ class TreeRows(Protocol):
     def histograms(self, nodes: Ints) -> Words | list[Words]:
         """(nodes, cells): the sums of the packed gradients."""
 
-    def foresee(self, nodes: Ints) -> None:
-        """These children's histograms will be wanted after the next split, so may come with it."""
+    def foresee(self, hessians: dict[int, float]) -> None:
+        """These children's histograms will be wanted after the next split, so may come with it.
+
+        Each child is given with the exact sum of its packed hessians.
+        """
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         """Move all rows down a level, and sum each split's children. No splits end the tree."""
@@ -64,8 +67,16 @@ class _Choice(NamedTuple):
     node: _Node
     column: int
     right: Flags
-    lighter: int  # the child that seems to have fewer rows: 0 left, 1 right
+    left_hessian: float
+    right_hessian: float
     words: Words  # the node's histogram
+
+    @property
+    def lighter(self) -> tuple[int, float]:
+        """The child that seems to have fewer rows, and its hessian."""
+        if self.right_hessian < self.left_hessian:
+            return 2 * self.node.number + 2, self.right_hessian
+        return 2 * self.node.number + 1, self.left_hessian
 
 
 class Grower:
@@ -104,7 +115,7 @@ class Grower:
                 else:
                     leaves.append(node)
             if depth < spec.max_depth:
-                rows.foresee(np.array([2 * c.node.number + 1 + c.lighter for c in choices], int))
+                rows.foresee(dict(choice.lighter for choice in choices))
             families = self._split(choices, scale, kept)
             if depth == spec.max_depth or not choices:
                 leaves += [child for family in families for child in family if child.sums.rows]
@@ -121,7 +132,7 @@ class Grower:
 
     def _best_split(
         self, node: _Node, words: Words, scale: Scale, allowed: Ints
-    ) -> tuple[int, Flags, int] | None:
+    ) -> tuple[int, Flags, float, float] | None:
         if node.sums.rows < 2 * node.rules.min_rows:
             return None
         return best_split(self._histogram(node, words, scale), self._columns, allowed, node.rules)
@@ -168,7 +179,9 @@ class Grower:
     ) -> list[tuple[_Node, Words]]:
         """One histogram for each split, undone or not: the larger child's is what is left over."""
         by_size = [
-            (right, left) if choice.lighter or not right.sums.rows else (left, right)
+            (right, left)
+            if choice.lighter[0] == right.number or not right.sums.rows
+            else (left, right)
             for choice, (left, right) in zip(choices, families, strict=True)
         ]
         summed = self._rows.histograms(np.array([small.number for small, _ in by_size], np.int64))

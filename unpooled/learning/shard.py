@@ -12,6 +12,7 @@ from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.jit import kernel
 from unpooled.learning.binning import Columns
 from unpooled.learning.grower import Sums
+from unpooled.learning.lanes import lanes_for
 from unpooled.learning.losses import Loss
 from unpooled.learning.packing import Scale, draw, draws, pack
 from unpooled.learning.partition import Partition, Places
@@ -22,30 +23,48 @@ from unpooled.specs import BoostedTrees
 _BLOCK = 1 << 15  # rows whose temporary arrays stay in the cache
 _FINER = 2**30  # than a packed gradient, a node's own sums are
 _LOG_BITS = 20
+_UNITS_A_ROW = 4
 _SIDES = np.array([1, 2])
 
 
 class Units(NamedTuple):
-    """What 1 stands for in a tree's packed words, and in its sums of squared gradients."""
+    """What 1 stands for in a tree's sums."""
 
-    gradient: float
-    hessian: float
-    square: float
+    fine: Scale  # the finest at which a packed word holds all rows
+    square: float  # for squared gradients
+    scale: Scale  # of the packed words
 
     @classmethod
     def fitting(cls, magnitudes: Floats, rows: int) -> "Units":
         """From the totals of one output's `Shard.renew`."""
         absolute, hessian, squares = magnitudes.tolist()
         square = math.ldexp(1, max(math.frexp(squares)[1] - 61, -1000))
-        return cls(*Scale.fitting(absolute, hessian, rows), square)
+        fine = Scale.fitting(absolute, hessian, rows)
+        return cls(fine, square, fine)
 
-    @property
-    def scale(self) -> Scale:
-        return Scale(self.gradient, self.hessian)
+    def coarser(self, rows: int, gradients: bool) -> "Units":
+        """With a few units for an average row's hessian, and gradient if asked, so sums are short.
+
+        Rounding then adds a few percent to the variance that sampling gives a sum. As few rows
+        come to hold most of the gradient, the units go back to the finest.
+        """
+        gradient, hessian = self.fine
+        uneven = rows * (self.square / gradient / gradient) / 2  # about mean(g²) / mean(|g|)²
+        wanted = _UNITS_A_ROW * rows * max(1, uneven / 4)
+        # The room leaves a unit for each row, in case all are rounded away from zero.
+        if gradients and wanted <= (room := 2**20 - 1 - rows):
+            gradient *= 2**31 / room
+        hessian *= 2 ** (32 - int(min(max(wanted, 2**16), 2**31)).bit_length())
+        return self._replace(scale=Scale(gradient, hessian))
+
+    def lanes(self, hessian: float) -> tuple[int, int]:
+        """For a histogram whose packed hessians have that sum. No cell can overflow them."""
+        coarse = self.scale.gradient != self.fine.gradient
+        return lanes_for(round(hessian / self.scale.hessian)), 3 if coarse else 2
 
     def sums(self, words: Words) -> list[Sums]:
         """Of each node, whose words lie along the last axis."""
-        gradient_unit, hessian_unit = self.gradient / _FINER, self.hessian / _FINER
+        gradient_unit, hessian_unit = self.fine.gradient / _FINER, self.fine.hessian / _FINER
         return [
             Sums(
                 rows,
@@ -170,8 +189,8 @@ class Shard(Scored):
 
     def _sum(self, nodes: Ints) -> None:
         partition, pair = self._partition, self._pair
-        rows = partition.order, partition.spans
-        _sum_into(self._sums, nodes, *rows, pair, pair[1].view(np.int64), *self._units)
+        rows, units = (partition.order, partition.spans), (*self._units.fine, self._units.square)
+        _sum_into(self._sums, nodes, *rows, pair, pair[1].view(np.int64), *units)
 
 
 def add(parts: Iterable[Words]) -> Words:

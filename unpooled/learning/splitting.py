@@ -37,14 +37,14 @@ class Histogram(NamedTuple):
 
 def best_split(
     histogram: Histogram, columns: Columns, allowed: Ints, rules: Rules
-) -> tuple[int, Flags, int] | None:
-    """A column among those allowed, which of 256 bins turn right, and the lighter child (0 or 1).
+) -> tuple[int, Flags, float, float] | None:
+    """A column among those allowed, which of 256 bins turn right, and each child's hessian.
 
     Ties go to the first.
     """
     right = np.zeros(MAX_BINS, np.bool_)
     words, scale, trust, rows_per_hessian, noise = histogram
-    column, lighter = _search(
+    column, left_h, right_h = _search(
         words.view(np.int64),
         *scale,
         trust,
@@ -60,7 +60,7 @@ def best_split(
         np.empty((4, MAX_BINS)),
         right,
     )
-    return None if column < 0 else (column, right, lighter)
+    return None if column < 0 else (column, right, left_h, right_h)
 
 
 @kernel
@@ -134,10 +134,10 @@ def _search(
     order: Ints,
     scratch: Floats,
     right: Flags,
-) -> tuple[int, int]:
-    """The best column, or -1, and the lighter child. Writes `right`; `order` is scratch too."""
+) -> tuple[int, float, float]:
+    """The best column, or -1, and its children's hessians. Writes `right`; `order` is scratch."""
     gradients, hessians, rows, ranks = scratch[0], scratch[1], scratch[2], scratch[3]
-    best_column, top_gain, lighter = -1, rules.gamma, 0
+    best_column, top_gain, to_left, to_right = -1, rules.gamma, 0.0, 0.0
     for column in allowed:
         first, bins = first_cells[column], bin_counts[column]
         own = words[first : first + bins]
@@ -214,8 +214,8 @@ def _search(
                 # Or left would always be the riskier side, and tell the column's owner of labels.
                 for bin_ in range(MAX_BINS):
                     right[bin_] = not right[bin_]
-            right_h = 0.0
+            to_right = 0.0
             for bin_ in range(bins):
-                right_h += hessians[bin_] * right[bin_]
-            lighter = int(2 * right_h < all_h)
-    return best_column, lighter
+                to_right += hessians[bin_] * right[bin_]
+            to_left = all_h - to_right
+    return best_column, to_left, to_right
