@@ -95,6 +95,9 @@ def _warnings(done: Progress, called: int) -> list[str]:
         )
     if lost == len(counts):
         raise DataError(" ".join(["Nothing was learned.", *found]))
+    losses = [loss for loss in done.history["loss"] if not math.isnan(loss)]
+    if losses[-1] > 2 * losses[0]:
+        found.append("The loss more than doubled. Lower learning_rate=, or set robust=.")
     return found
 
 

@@ -128,6 +128,12 @@ def test_an_outlier_does_not_make_it_diverge(objective):
     assert not model.warnings
 
 
+def test_a_fit_that_diverges_says_so():
+    tables = dealt(table("regression"))
+    model = fit(LinearModel("regression"), FedSGD(rounds=10, learning_rate=2.5), tables)
+    assert "The loss more than doubled" in model.warnings[0]
+
+
 def test_the_svm_is_scikit_learns():
     frame = table()
     model = fit(LinearSVM(ridge=0.01), FedAvg(rounds=15), dealt(frame))
