@@ -1,6 +1,7 @@
 """The `unpooled` program: its commands that train, measure and report."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +21,7 @@ from unpooled.analyst.jobfile import (
     opened,
 )
 from unpooled.analyst.models import load
-from unpooled.errors import SpecError
+from unpooled.errors import Error, SpecError
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.saved import Saved, check_report_name
 from unpooled.party import program
@@ -97,7 +98,11 @@ def train(
     elif "horizontal" in drafted and len(files) == 2:
         raise SpecError("Two silos can work out each other's sums. To allow it, add --min-silos 2.")
     job = drafting.write(drafted, out)
-    fit(job, report=job.with_name("report.html"))
+    try:
+        fit(job, report=job.with_name("report.html"))
+    except Error as error:
+        options = re.sub(r"\b(exclude|categorical|holdout)=(?=[ .,])", r"--\1", str(error))
+        raise type(error)(options) from error
     display.say(f"To change a setting, edit {job} and give it to `unpooled fit`.")
 
 

@@ -36,7 +36,9 @@ def draft(
     if not (labelled := [table for table in tables if table.find(label)]):
         names = [name for table in tables for name in table.names]
         raise SpecError(f"No file has a column {label!r}.{suggestion(label, names)}")
-    spec = {} if kind == "scorecard" else {"objective": objective or _objective(labelled, label)}
+    spec: dict[str, Any] = {}
+    if kind != "scorecard":
+        spec["objective"] = objective or _objective(labelled, label)
     job: dict[str, Any] = {"silos": dict(zip(_silo_names(files), files, strict=True))}
     if ids and any(header != headers[0] for header in headers):
         spec |= _VERTICAL_TREES if kind == "boosted_trees" else {}

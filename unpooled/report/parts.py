@@ -1,13 +1,11 @@
 """What a report is made of. Nothing here knows where it will be shown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-
-Lines = dict[str, tuple[ArrayLike, ArrayLike]]  # by name, x and y
 
 
 class Column(NamedTuple):
@@ -43,7 +41,7 @@ class Chart(NamedTuple):
     caption: str
     x: str
     y: str
-    lines: Lines
+    lines: Mapping[str, tuple[ArrayLike, ArrayLike]]  # by name, x and y
     diagonal: bool = False
 
 

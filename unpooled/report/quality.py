@@ -8,7 +8,7 @@ import pandas as pd
 
 from unpooled.models.averaged import AveragedModel
 from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality, SiloQuality
-from unpooled.report.parts import Absent, Chart, Lines, Part, Table, spell
+from unpooled.report.parts import Absent, Chart, Part, Table, spell
 from unpooled.tasks import VerticalFit, VerticalResult
 
 _METRICS = {  # each one's name in a sentence, whether more is better, and what it is
@@ -162,7 +162,7 @@ def _rounds(history: dict[str, list[float]]) -> Iterator[Part]:
     caption = f"{spell(float(sent[-1]))} MB passed the party that sums, in all."
     yield Chart("Traffic", caption, "Round", "Megabytes so far", {"traffic": (rounds, sent)})
     if len(set(history["silos"])) > 1:
-        lines: Lines = {"silos": (rounds, history["silos"])}
+        lines = {"silos": (rounds, history["silos"])}
         yield Chart("Silos by round", "Those whose updates counted.", "Round", "Silos", lines)
 
 
