@@ -4,8 +4,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own first imports all that compiling needs, scipy too: a third of a second."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
 
 def kernel(function: F) -> F:
@@ -13,4 +22,6 @@ def kernel(function: F) -> F:
 
     numba renews its cache only when the kernel's own file changes: call kernels of that file only.
     """
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled._cache = _Cache(function)
+    return cast(F, compiled)
