@@ -204,7 +204,7 @@ class Federation:
     @overload
     def fit(self, spec: BoostedTrees, data: Vertical) -> VerticalModel: ...
     @overload
-    def fit(self, spec: LinearModel, data: Horizontal) -> HorizontalLinear: ...
+    def fit(self, spec: LinearModel, data: Horizontal) -> HorizontalLinear: ...  # type: ignore[overload-overlap]
     @overload
     def fit(
         self, spec: TreeSpec, data: Horizontal, *, privacy: Privacy | None = None
