@@ -11,7 +11,7 @@ from pathlib import Path
 from unpooled.errors import PolicyError, ProtocolError, StoppedError
 from unpooled.files import writing_private
 from unpooled.wire import federation_pb2 as pb
-from unpooled.wire.relay import Relay
+from unpooled.wire.relay import Relay, went_on_without
 from unpooled.wire.states import AWAITING_APPROVAL, State
 
 _NOTES = {
@@ -120,7 +120,7 @@ class Attempt:
 
     def _raise_if_ended(self, party: str) -> None:
         if party in self.left_out:
-            raise StoppedError(f"The job went on without {party}.")
+            raise went_on_without(party)
         if self.ending:
             raise StoppedError(self.ending.note)
 

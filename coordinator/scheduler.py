@@ -276,11 +276,11 @@ class Scheduler:
         driving = COORDINATOR in attempt.unfinished
         if attempt.wanted_back and driving and self._interruptions[job] < MAX_REJOINS:
             attempt.end(State.INTERRUPTED, "A silo is back, and rejoins.")
-        late = attempt.unheard if driving else set(attempt.unfinished)
-        if late and COORDINATOR not in late and not attempt.awaiting_approval:
-            terms = self._terms(job)
-            if terms and time.monotonic() - attempt.active_at > terms.patience:
-                self._go_on(job, attempt, late)
+        if not (terms := self._terms(job)) or attempt.awaiting_approval:
+            return
+        late = attempt.unheard.union(terms.stuck) if driving else set(attempt.unfinished)
+        if COORDINATOR not in late and time.monotonic() - attempt.active_at > terms.patience:
+            self._go_on(job, attempt, late)
 
     def _waits_for(self, job: StoredJob, silos: set[str]) -> bool:
         if not (absent := ", ".join(sorted(silos - self._silos.keys()))):

@@ -17,7 +17,7 @@ from pydantic import Field, create_model
 from horizontal import roster
 from horizontal.secure_sum import Masks, pairwise
 from unpooled.arrays import Octets, Record
-from unpooled.errors import DataError, PolicyError, ProtocolError, SpecError
+from unpooled.errors import DataError, PolicyError, ProtocolError, SpecError, StoppedError
 from unpooled.job import Job
 from unpooled.policy import Disclosure
 from unpooled.specs import Horizontal
@@ -44,8 +44,12 @@ class Call(Record):
     step: str | None  # None once the job is done
     arguments: Octets
     roster: tuple[str, ...] | None = None  # None for all silos; empty if nothing is to be sent
-    number: int = 0  # of the masks' keys, which are new for each round and roster
-    round: int | None = None  # counts the calls that go on without a silo
+    number: int = 0  # of the masks' keys, which are new for each call with a roster
+    round: int | None = None  # counts the calls that go on without some of their roster
+
+
+class SiloLostError(StoppedError):
+    """From a `sum` after the rounds, which has one roster and lacks a part."""
 
 
 @dataclass
@@ -60,6 +64,12 @@ class Site:
     task: HorizontalTask = field(kw_only=True)  # as the analyst signed it
     roster: tuple[str, ...] = ()  # the silos called to this step; none if nothing will leave
     least: int = 0  # its sum is never opened over fewer silos
+    withholds: bool = False  # set by a round's step whose part is empty, and so hides no other
+
+    @property
+    def small(self) -> bool:
+        """It has too few rows to count towards min_silos."""
+        return self.table.rows * (self.job.policy.min_silos - 1) < self.job.policy.min_rows
 
     def require(self, disclosure: Disclosure) -> None:
         """For a step that lets more be known than a total. The driver is not taken at its word."""
@@ -133,7 +143,7 @@ class Worker:
     def __init__(self, algorithm: Algorithm, site: Site) -> None:
         self._steps, self.site = algorithm.steps, site
         self._masks: Masks | None = None
-        self._keys = 0, site.job.silos  # the latest number, and its roster
+        self._number = 0  # of the latest keys
         self._remembered = False
 
     def answer(self, call: Call) -> Record | None:
@@ -144,8 +154,7 @@ class Worker:
             revealed: Record = result
             return revealed
         if self._masks is None:
-            number, silos = self._keys
-            self._masks = Masks(pairwise(self.site.job, silos, str(number), *silos).values())
+            self._masks = Masks(pairwise(self.site.job, self.site.job.silos).values())
         return self._masks.hide(arrays_of(result))
 
     def run(self, call: Call) -> tuple[Step, Any]:
@@ -158,11 +167,11 @@ class Worker:
         if step.disclosure:
             site.require(step.disclosure)
         site.roster = site.job.silos if call.roster is None else call.roster
-        site.least = max(len(site.roster), site.job.policy.min_silos)
+        site.least, site.withholds = max(len(site.roster), site.job.policy.min_silos), False
         if call.round is not None:
             site.least = least_survivors(site.job.policy.min_silos, site.task.quorum, site.roster)
         summed = site.roster and not step.revealed and step.returns is not type(None)
-        if summed:
+        if summed or call.roster:
             self._check_roster(call)
         arguments, _ = decode(iter([call.arguments.tobytes()]), step.arguments, "The driver")
         result = step.function(site, **dict(arguments))
@@ -173,11 +182,11 @@ class Worker:
 
     def _check_roster(self, call: Call) -> None:
         site, job, called = self.site, self.site.job, set(self.site.roster)
-        changes = call.round is not None or (call.number, site.roster) != self._keys
+        changes = call.roster is not None or call.round is not None
         if (
             not {job.me} <= called <= job.links.parties.intersection(job.silos)
             or len(called) < max(site.least, len(site.roster))
-            or (changes and (site.task.deadline is None or call.number <= self._keys[0]))
+            or (changes and (site.task.deadline is None or call.number <= self._number))
         ):
             raise ProtocolError(
                 "It was asked for a sum over silos that the job or its policy does not allow, or "
@@ -185,7 +194,7 @@ class Worker:
             )
         if changes:
             site.require("dropouts")
-            self._keys, self._masks = (call.number, site.roster), None
+            self._number = call.number
 
 
 def least_survivors(min_silos: int, quorum: float, called: Sequence[str]) -> int:
@@ -208,6 +217,7 @@ class Silos:
     _links: list[Link]
     _total: Callable[[Any], list[NDArray[Any]]]  # from this party's own part, if it has one
     _own: Worker | None  # where a lead silo drives
+    withholding: int = field(default=0, init=False)  # silos, in the latest round with a deadline
 
     def broadcast(
         self, step: Callable[Concatenate[Site, P], None], /, *args: P.args, **kwargs: P.kwargs
@@ -234,7 +244,21 @@ class Silos:
 
         If they are too few, nothing is opened, and this returns None and no one.
         """
-        arrays, survivors = self._add_from(self._call(step, "sum", args, kwargs), among)
+        arrays, survivors = self._add_from(self._call(step, "sum", args, kwargs), among, False)
+        return _unpacked(arrays) if survivors else None, survivors
+
+    def sum_again(
+        self,
+        step: Callable[Concatenate[Site, P], S],
+        among: Sequence[str],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> tuple[S | None, tuple[str, ...]]:
+        """A further total over a round's survivors. It is opened over all of them or not at all,
+        since the same values summed over one silo fewer would give that silo's away.
+        """
+        arrays, survivors = self._add_from(self._call(step, "sum", args, kwargs), among, True)
         return _unpacked(arrays) if survivors else None, survivors
 
     def mean(
@@ -273,6 +297,10 @@ class Silos:
         """Those that are neither lost nor still busy with an earlier round."""
         return self.job.silos
 
+    def roll_call(self) -> tuple[str, ...]:
+        """After the rounds: those that see the job to its end."""
+        return self.job.silos
+
     @property
     def enough_rows(self) -> int:
         """For a silo to count: any silo that subtracts its own part is then left with min_rows."""
@@ -302,7 +330,7 @@ class Silos:
         return {silo: answers.get(silo, own) for silo in self.job.silos}
 
     def _add_from(
-        self, call: Call, among: Sequence[str]
+        self, call: Call, among: Sequence[str], whole: bool
     ) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
         self._require_all(among)
         return self._add(call), self.job.silos

@@ -26,7 +26,7 @@ class Survivors(Record):
     """D2. The coordinator names those whose parts came in time."""
 
     silos: tuple[str, ...] = ()  # none if the round is skipped
-    small: tuple[str, ...] = ()  # those of them with too few rows to count
+    small: tuple[str, ...] = ()  # those of them whose parts are too slight to hide another's
 
 
 class Unmasking(Record):
@@ -50,9 +50,11 @@ class Round:
     def unmask(self, survivors: Survivors, least: int, small: bool) -> Unmasking:
         """D3. Once only, so that no token is given for two lists of survivors."""
         me, alive = self._job.me, set(survivors.silos)
+        counted = self._job.policy.min_silos
         if (
             not {me} <= alive <= set(self._roster)
-            or len(alive - set(survivors.small)) < least
+            or len(alive) < least
+            or len(alive - set(survivors.small)) < counted
             or small != (me in survivors.small)
         ):
             raise ProtocolError(

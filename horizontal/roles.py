@@ -11,7 +11,7 @@ from typing import Any
 
 from horizontal import plug_ins, roster, secure_sum
 from horizontal.core import Algorithm, Call, Minimums, Silos, Site, Worker
-from horizontal.survivors import SurvivingSilos, serve_round
+from horizontal.survivors import ROLL_CALL, Here, SurvivingSilos, serve_round
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
@@ -71,8 +71,10 @@ def _serve(
 ) -> None:
     driver.send(_minimums(job))
     while (call := driver.recv(Call, arguments=(None,))).step is not None:
-        if call.round is not None:
-            serve_round(worker, driver, call, misses(call.round))
+        if call.step == ROLL_CALL:
+            driver.send(Here())
+        elif call.roster:
+            serve_round(worker, driver, call, call.round is not None and misses(call.round))
         elif isinstance(answer := worker.answer(call), secure_sum.Part):
             send(answer)
         elif answer is not None:

@@ -16,17 +16,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from horizontal import double_masking
-from horizontal.core import Call, Silos, Worker, arrays_of, least_survivors
+from horizontal.core import Call, SiloLostError, Silos, Worker, arrays_of, least_survivors
 from horizontal.double_masking import Round, Survivors
-from horizontal.secure_sum import Part, add_parts
+from horizontal.secure_sum import Part
 from unpooled.arrays import Octets, Record
 from unpooled.errors import ProtocolError, StoppedError
 from unpooled.party import going_on
+from unpooled.tasks import PrivateTask
 from unpooled.threads import in_background
 from unpooled.wire.codec import M, decode, encode
 from unpooled.wire.link import Link
+from unpooled.wire.relay import went_on_without
 
 R = TypeVar("R")
+ROLL_CALL = "roll call"  # in place of a step's name
 _PATIENCE_SECONDS = 5  # at least, for short answers whose lateness costs a round or a silo
 
 
@@ -34,7 +37,16 @@ class Turnout(Record):
     """A silo's first word in a round. Its part or answer follows, unless it sits out."""
 
     sits_out: bool
-    small: bool  # it has too few rows to count towards min_silos
+    small: bool = False  # it does not count towards min_silos: it has too few rows, or withholds
+    withholds: bool = False
+
+
+class Here(Record):
+    """The answer to a roll call."""
+
+
+class Roster(Record):
+    silos: tuple[str, ...]
 
 
 class Entry(Record):
@@ -51,15 +63,16 @@ class Journal(Record):
 def serve_round(worker: Worker, driver: Link, call: Call, sits_out: bool) -> None:
     """A silo's side of one round. Each ends with the list of survivors, however late the silo."""
     site, job, keys = worker.site, worker.site.job, None
-    small = site.table.rows * (job.policy.min_silos - 1) < job.policy.min_rows
+    small = site.small and not isinstance(site.task, PrivateTask)  # it would leave without noise
     if sits_out:
-        driver.send(Turnout(sits_out=True, small=small))
+        driver.send(Turnout(sits_out=True))
     else:
         step, result = worker.run(call)
         if not step.revealed:
             keys = Round(job, call.number, site.roster)
             result = keys.hide(arrays_of(result))
-        driver.send(Turnout(sits_out=False, small=small))
+        small |= site.withholds
+        driver.send(Turnout(sits_out=False, small=small, withholds=site.withholds))
         driver.send(result)
     survivors = driver.recv(Survivors)
     if keys and job.me in survivors.silos:
@@ -93,10 +106,10 @@ class _Queue:
             answer = None
             try:
                 answer = None if self.lost or fault else work(self.link)
-            except StoppedError:
-                self.lost = True
             except Exception as error:
-                fault = error
+                # The end of the whole attempt must not pass for the loss of a silo.
+                self.lost = error.args == went_on_without(self.link.peer).args
+                fault = None if self.lost else error
             if fault:
                 future.set_exception(fault)
             else:
@@ -112,7 +125,8 @@ class SurvivingSilos(Silos):
     _entries: list[Entry] = field(default_factory=list)
     _number: int = 0  # of the latest keys
     _rounds: int = 0
-    _roster: tuple[str, ...] = ()  # of the exact sums since the last round
+    _small: set[str] = field(default_factory=set)  # by their latest word
+    _closing: tuple[str, ...] = ()  # those that answered the roll call
 
     def __post_init__(self) -> None:
         journal = self.job.restore("set-up", Journal)
@@ -127,12 +141,26 @@ class SurvivingSilos(Silos):
     def present(self) -> tuple[str, ...]:
         connected = self._connected()
         free = tuple(silo for silo in connected if self._from[silo].last.done())
-        return free if len(free) >= self.min_silos else connected
+        return free if self._are_enough(free) else connected
+
+    def roll_call(self) -> tuple[str, ...]:
+        if not self._closing:
+            self._send(
+                Call(step=ROLL_CALL, arguments=np.empty(0, np.uint8)), called := self.present
+            )
+            owed = {silo: self._expect(silo, lambda link: link.recv(Here)) for silo in called}
+            self._closing = tuple(_in_time(owed, self._patience, self._are_enough))
+            self._note_missing(called, self._closing)
+        return self._closing
 
     def close(self) -> None:
         super().close()
-        for queue in self._to.values():
-            queue.last.result()
+        sending = {silo: queue.last for silo, queue in self._to.items()}
+        wait(sending.values(), self._patience)
+        if stuck := tuple(silo for silo, sent in sending.items() if not sent.done()):
+            self._set_terms(stuck)
+        for sent in sending.values():
+            sent.result()
 
     def release(self) -> None:
         for queue in (*self._to.values(), *self._from.values()):
@@ -145,6 +173,9 @@ class SurvivingSilos(Silos):
         if len(connected) < self.min_silos:
             raise StoppedError(f"Fewer than {self.min_silos} silos are left.")
         return connected
+
+    def _are_enough(self, silos: Iterable[str]) -> bool:
+        return len(set(silos) - self._small) >= self.min_silos
 
     def _note_missing(self, asked: Iterable[str], heard: Iterable[str]) -> None:
         if missing := sorted(set(asked) - set(heard)):
@@ -175,15 +206,15 @@ class SurvivingSilos(Silos):
             np.savez(file := io.BytesIO(), *totals)
             self._note(call, {"": file.getvalue()})
             return totals
-        # Such sums build on each other, so they keep one roster. A loss starts a new attempt.
-        if not self._roster:
-            self._roster, self._number = self.present, self._number + 1
-        call = call.model_copy(update={"roster": self._roster, "number": self._number})
-        self._send(call, self._roster)
-        for silo in self._roster:
-            self._to[silo].last.result()
-            self._from[silo].last.result()
-        return add_parts([self._from[silo].link for silo in self._roster])
+        # One roster for all attempts: over another, the totals would differ by a silo's own.
+        here = self.roll_call()
+        if (roster := self.job.restore("roster", Roster)) is None:
+            self.job.checkpoint("roster", roster := Roster(silos=here))
+        if set(roster.silos) <= set(here):
+            totals, survivors = self._add_from(call, roster.silos, True)
+            if survivors:
+                return totals
+        raise SiloLostError("A silo was lost or late while they were summed.")
 
     def _collect(self, call: Call, kind: type[M]) -> dict[str, M]:
         if replayed := self._replay(call):
@@ -196,11 +227,11 @@ class SurvivingSilos(Silos):
         return answers
 
     def _add_from(
-        self, call: Call, among: Sequence[str]
+        self, call: Call, among: Sequence[str], whole: bool
     ) -> tuple[list[NDArray[Any]], tuple[str, ...]]:
-        roster, least, arrived = self._round(call, among, _part_of)
-        small = tuple(silo for silo, (turnout, _) in arrived.items() if turnout.small)
-        if len(arrived) - len(small) < least:
+        roster, least, arrived = self._round(call, among, _part_of, whole)
+        small = tuple(silo for silo in arrived if silo in self._small)
+        if len(arrived) < least or not self._are_enough(arrived):
             self._send(Survivors(), roster)
             self._note_missing(roster, arrived)
             return [], ()
@@ -212,36 +243,48 @@ class SurvivingSilos(Silos):
         self._note_missing(roster, unmaskings := _done(owed))
         if len(unmaskings) < len(arrived):
             return [], ()
-        parts = {silo: part for silo, (_, part) in arrived.items()}
-        return double_masking.open_survivors(roster, parts, unmaskings), survivors.silos
+        return double_masking.open_survivors(roster, arrived, unmaskings), survivors.silos
 
     def _collect_from(self, call: Call, among: Sequence[str], kind: type[M]) -> dict[str, M]:
-        roster, _, arrived = self._round(call, among, lambda link: link.recv(kind))
+        roster, _, arrived = self._round(call, among, lambda link: link.recv(kind), False)
         self._send(Survivors(silos=tuple(arrived)), roster)
         self._note_missing(roster, arrived)
-        return {silo: answer for silo, (_, answer) in arrived.items()}
+        return arrived
 
     def _round(
-        self, call: Call, among: Sequence[str], receive: Callable[[Link], R]
-    ) -> tuple[tuple[str, ...], int, dict[str, tuple[Turnout, R]]]:
+        self, call: Call, among: Sequence[str], receive: Callable[[Link], R], whole: bool
+    ) -> tuple[tuple[str, ...], int, dict[str, R]]:
         """Its roster, the least number of survivors, and the answers that came in time."""
         roster = tuple(silo for silo in self._connected() if silo in among)
         least = least_survivors(self.min_silos, self.quorum, roster)
-        self._roster, self._number, self._rounds = (), self._number + 1, self._rounds + 1
-        if len(roster) < least:
-            return (), least, {}
-        update = {"roster": roster, "number": self._number, "round": self._rounds - 1}
+        self._number, self.withholding = self._number + 1, 0
+        update = {
+            "roster": roster,
+            "number": self._number,
+            "round": None if whole else self._rounds,
+        }
+        self._rounds += not whole
+        if len(roster) < (needed := max(least, whole * len(among))):
+            return (), needed, {}
         self._send(call.model_copy(update=update), roster)
 
         def answer(link: Link) -> tuple[Turnout, R] | None:
             return None if (turnout := link.recv(Turnout)).sits_out else (turnout, receive(link))
 
+        def enough(arrived: dict[str, tuple[Turnout, R]]) -> bool:
+            counted = sum(not turnout.small for turnout, _ in arrived.values())
+            return len(arrived) >= least and counted >= self.min_silos
+
         owed = {silo: self._expect(silo, answer) for silo in roster}
-        pending = wait(owed.values(), self.deadline).not_done
-        # While too few have answered, cutting the others off would only lose the round.
-        while pending and sum(not turnout.small for turnout, _ in _done(owed).values()) < least:
-            pending = wait(pending, return_when=FIRST_COMPLETED).not_done
-        return roster, least, _done(owed)
+        arrived = _in_time(owed, self._patience if whole else self.deadline, enough)
+        self._small -= arrived.keys()
+        self._small |= {silo for silo, (turnout, _) in arrived.items() if turnout.small}
+        self.withholding = sum(turnout.withholds for turnout, _ in arrived.values())
+        return roster, needed, {silo: given for silo, (_, given) in arrived.items()}
+
+    def _set_terms(self, stuck: tuple[str, ...] = ()) -> None:
+        terms = going_on.Terms(min_silos=self.min_silos, patience=self._patience, stuck=stuck)
+        going_on.begin(self.job.working, terms)
 
     def _begin(self) -> None:
         if self._to:
@@ -249,8 +292,7 @@ class SurvivingSilos(Silos):
         if not self._replaying:
             kept = Journal(min_rows=self.min_rows, min_silos=self.min_silos, entries=self._entries)
             self.job.checkpoint("set-up", kept)
-        terms = going_on.Terms(min_silos=self.min_silos, patience=self._patience)
-        going_on.begin(self.job.working, terms)
+        self._set_terms()
         self._entries = []
         self._to, self._from = ({link.peer: _Queue(link) for link in self._links} for _ in range(2))
 
@@ -275,6 +317,16 @@ class SurvivingSilos(Silos):
 
 def _part_of(link: Link) -> Part:
     return link.recv(Part, words=(None,))
+
+
+def _in_time(
+    owed: dict[str, Future[R | None]], seconds: float, enough: Callable[[dict[str, R]], bool]
+) -> dict[str, R]:
+    """While too few have answered, cutting the others off would only lose the round."""
+    pending = wait(owed.values(), seconds).not_done
+    while pending and not enough(_done(owed)):
+        pending = wait(pending, return_when=FIRST_COMPLETED).not_done
+    return _done(owed)
 
 
 def _done(futures: dict[str, Future[R | None]]) -> dict[str, R]:

@@ -1,6 +1,7 @@
 """Rounds that go on without a silo, with every party a thread."""
 
 import threading
+from contextlib import suppress
 from typing import ClassVar
 
 import horizontal_support
@@ -10,16 +11,18 @@ import pytest
 from support import Transcripts
 
 from horizontal import double_masking, roles, schema, survivors
-from horizontal.core import Algorithm, Site
+from horizontal.core import Algorithm, SiloLostError, Site
 from horizontal.double_masking import Survivors, Unmasking
-from horizontal.secure_sum import Part
+from horizontal.secure_sum import Masks, Part
 from unpooled import Horizontal
 from unpooled.arrays import Floats, Record
 from unpooled.errors import PolicyError, ProtocolError, SpecError, StoppedError
 from unpooled.job import Job
+from unpooled.party import going_on
 from unpooled.policy import Policy
 from unpooled.tables import write_parquet
 from unpooled.tasks import HorizontalTask
+from unpooled.wire import relay
 from unpooled.wire.memory import run_parties
 
 STEPS = Algorithm(schema.STEPS)
@@ -71,6 +74,12 @@ def sleepy(site: Site) -> int:
 @STEPS.step
 def least(site: Site) -> int:
     return site.least
+
+
+@STEPS.step
+def withholding(site: Site, silos: tuple[str, ...]) -> int:
+    site.withholds = site.job.me in silos
+    return 1
 
 
 @STEPS.revealing_step(None)
@@ -168,6 +177,22 @@ def test_a_silo_with_too_few_rows_does_not_count(run):
     assert_totals(results, [(), ALL[:4]])
 
 
+def test_a_silo_that_withholds_does_not_count(run):
+    def driver(silos):
+        return [silos.sum_of_survivors(withholding, ALL, ALL[:count])[0] for count in (3, 4)]
+
+    assert run(driver) == [6, None]
+    assert len(run.seen.received("coordinator", Unmasking)) == 6
+
+
+def test_a_further_sum_opens_over_all_survivors_or_none(run):
+    def driver(silos):
+        return [*rounds(1)(silos), *(silos.sum_again(update, ALL, number) for number in (1, 2, 3))]
+
+    assert_totals(run(driver, dies={"s2": (Part, 2)}), [ALL, ALL, (), ()])
+    assert len(run.seen.received("coordinator", Unmasking)) == 12
+
+
 def test_a_quorum_raises_the_least_number(run):
     def driver(silos):
         return [silos.sum_of_survivors(least, among)[0] for among in (ALL, ALL, ALL[:4])]
@@ -199,9 +224,28 @@ def test_a_silo_that_wakes_after_the_end_finds_all_its_messages(run, monkeypatch
 
 
 def test_every_round_has_fresh_masks(run):
-    run(lambda silos: [silos.sum_of_survivors(update, ALL, 0) for _ in range(3)], {1: ["s0"]})
+    misses = {1: ["s0"], 2: ["s0"]}
+    run(lambda silos: [silos.sum_of_survivors(update, ALL, 0) for _ in range(4)], misses)
     words = np.concatenate([part.words for part in run.seen.received("coordinator", Part)])
     assert len(np.unique(words)) == len(words)
+    given = run.seen.received("coordinator", Unmasking)
+    keys = [bytes(key) for each in given for key in (*each.pair_keys, *each.tokens) if key.any()]
+    assert len(set(keys)) == len(keys) == 2 * 6 * 5 + 2 * 5 * 5
+
+
+def test_the_keys_given_for_a_late_silo_do_not_open_its_part(run):
+    def driver(silos):
+        WOKEN.clear()
+        silos.sum_of_survivors(sleepy, ALL[:4])
+        WOKEN.set()
+
+    run(driver, seconds=1e-6)
+
+    def sent(silo, kind):
+        return next(each.message for each in run.seen[silo] if isinstance(each.message, kind))
+
+    keys = [(bytes(sent(peer, Unmasking).pair_keys[0]), peer > "s1") for peer in ("s0", "s2", "s3")]
+    assert (sent("s1", Part).words != Masks(keys).hide([np.array(1)]).words).all()
 
 
 @pytest.mark.parametrize("told", [ALL[:2], ("s0", "s0", "s1"), ("s0", "s1", "stranger")])
@@ -214,6 +258,17 @@ def test_a_silo_checks_the_survivors_itself(run, monkeypatch, told):
     )
     with pytest.raises(ProtocolError, match="fewer than 3 of the round's silos"):
         run(rounds(1))
+
+
+def test_a_silo_opens_no_further_sum_over_fewer(run, monkeypatch):
+    unmask, fewer = double_masking.Round.unmask, Survivors(silos=ALL[:5])
+    monkeypatch.setattr(
+        double_masking.Round,
+        "unmask",
+        lambda self, told, *rest: unmask(self, fewer if self._job.me == "s0" else told, *rest),
+    )
+    with pytest.raises(ProtocolError, match="fewer than 6 of the round's silos"):
+        run(lambda silos: silos.sum_again(least, ALL))
 
 
 def test_a_silos_own_key_opens_only_if_all_survivors_agree(run, monkeypatch):
@@ -252,6 +307,62 @@ def test_other_calls_cover_those_who_are_left(run):
     present, total, gathered = run(driver, dies={"s0": (Part, 0)})
     assert present == gathered == without("s0")
     np.testing.assert_equal(total, total_of(present, 5))
+
+
+def test_the_closing_sums_keep_one_roster_in_all_attempts(run):
+    def driver(silos):
+        silos.sum_of_survivors(update, ALL[2:], 0)
+        with suppress(SiloLostError):
+            return [silos.sum(least) for _ in range(2)]
+
+    assert run(driver, dies={"s0": (survivors.Here, 0)}) == [25, 25]
+    assert run(driver) == [25, 25]
+    assert run(driver, dies={"s1": (Part, 1)}) is None
+    assert run(driver, absent=["s1"]) is None
+    assert len(run.seen.received("coordinator", Part)) == 4  # the round's
+
+
+def test_the_closing_sums_wait_for_no_late_silo(run):
+    def driver(silos):
+        silos.sum_of_survivors(update, ALL, 0)
+        silos.roll_call()
+        silos._patience = 1e-6
+        with pytest.raises(SiloLostError):
+            silos.sum(sleepy)
+        WOKEN.set()
+
+    WOKEN.clear()
+    run(driver)
+    assert len(run.seen.received("coordinator", Unmasking)) == 6
+
+
+def test_the_scheduler_is_told_of_a_silo_that_never_reads(run, monkeypatch):
+    def begin(working, terms):
+        told.append(terms.stuck)
+        if "s1" in terms.stuck:
+            WOKEN.set()
+
+    def driver(silos):
+        silos.sum_of_survivors(sleepy, ALL[:4])
+        silos._patience = 1e-6
+
+    told = []
+    monkeypatch.setattr(going_on, "begin", begin)
+    monkeypatch.setattr(relay, "PIPE_CHUNKS", 1)
+    WOKEN.clear()
+    run(driver, seconds=1e-6)
+    assert "s1" in told[-1]
+
+
+def test_a_cancelled_job_blames_no_silo(run):
+    def driver(silos):
+        rounds(1)(silos)
+        silos.job.links.transport.relay.stop("It was cancelled.")
+        silos.sum_of_survivors(update, ALL[:3], 1)
+
+    with pytest.raises(StoppedError, match="cancelled"):
+        run(driver)
+    assert not run.noted
 
 
 def test_the_attempt_ends_once_too_few_are_left(run):

@@ -56,7 +56,7 @@ def rig_silo():
 
     @wrap(roles, "serve_round")
     def hold_round(serve, worker, driver, call, sits_out):
-        if call.round >= 2:
+        if (call.round or 0) >= 2:
             hold_while("hold-round")
         serve(worker, driver, call, sits_out)
 

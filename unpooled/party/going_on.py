@@ -11,6 +11,7 @@ _NAME = "going-on.json"
 class Terms(Record):
     min_silos: int
     patience: float  # seconds for a silo's hello, and for its outcome
+    stuck: tuple[str, ...] = ()  # silos that do not read the driver's last messages
 
 
 def begin(working: Path, terms: Terms) -> None:

@@ -17,6 +17,10 @@ def ended_early(sender: str, receiver: str) -> ProtocolError:
     )
 
 
+def went_on_without(party: str) -> StoppedError:
+    return StoppedError(f"The job went on without {party}.")
+
+
 class _Pipe:
     def __init__(self, lock: threading.Lock) -> None:
         self.chunks: deque[bytes] = deque()
@@ -90,7 +94,7 @@ class Relay:
         if self._stopped:
             raise StoppedError(self._stopped)
         for party in self._dropped.intersection(parties):
-            raise StoppedError(f"The job went on without {party}.")
+            raise went_on_without(party)
 
     def _pipe(self, sender: str, receiver: str, lane: str) -> _Pipe:
         lanes = self._pipes.setdefault((sender, receiver), {})
