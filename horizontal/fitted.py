@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from horizontal import plug_ins, scores
-from horizontal.core import Algorithm, Silos, Site
+from horizontal.core import Algorithm, SiloLostError, Silos, Site
 from horizontal.partitions import additive, each, whole_silo
 from unpooled.arrays import Floats, Record
 from unpooled.models.averaged import AveragedModel, Parametric
@@ -33,8 +33,11 @@ class Piece(Record):
 
 def withheld(silos: Silos, objective: Objective) -> str | None:
     """Why the holdout gets no metrics, if so. Then no sum covers it."""
-    if silos.data.holdout is None or not (reason := scores.shortfall(silos, objective)):
-        return None
+    try:
+        if silos.data.holdout is None or not (reason := scores.shortfall(silos, objective)):
+            return None
+    except SiloLostError as error:
+        reason = str(error)
     silos.broadcast(_forget_holdout)
     return f"The holdout has no metrics. {reason}"
 
@@ -45,7 +48,10 @@ def finish(silos: Silos, model: M) -> M:
     silos.broadcast(_keep, piece, scored)
     if not scored:
         return model
-    quality = scores.quality(silos, model.objective, len(model.classes))
+    try:
+        quality = scores.quality(silos, model.objective, len(model.classes))
+    except SiloLostError as error:
+        return model.model_copy(update={"withheld": f"The holdout has no metrics. {error}"})
     return model.model_copy(update={"quality": quality})
 
 

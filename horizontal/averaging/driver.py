@@ -8,7 +8,7 @@ import numpy as np
 from horizontal import fitted
 from horizontal.averaging import local, preparation, rules
 from horizontal.averaging.rules import Outcome, Round
-from horizontal.core import Algorithm, Silos, Site
+from horizontal.core import Algorithm, Silos
 from unpooled.arrays import Record
 from unpooled.errors import DataError
 from unpooled.models.averaged import AveragedModel, Form
@@ -50,7 +50,7 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
     if isinstance(strategy, Ditto):
         job.progress("personalising", 0, 1)
         silos.broadcast(local.keep_personal, done.next.parameters)
-        if late := len(job.silos) - silos.sum(_attend):
+        if late := len(job.silos) - len(silos.roll_call()):
             facts["warnings"] += [
                 f"{late} silos were away at the end, and may have no personal model."
             ]
@@ -99,9 +99,3 @@ def _warnings(done: Progress, called: int) -> list[str]:
     if losses[-1] > 2 * losses[0]:
         found.append("The loss more than doubled. Lower learning_rate=, or set robust=.")
     return found
-
-
-@ALGORITHM.step
-def _attend(site: Site) -> int:
-    """Summed, so that the job does not end while a silo is still at work."""
-    return 1

@@ -63,8 +63,12 @@ def combine(silos: Silos, strategy: Strategy, among: Sequence[str], asked: Round
     rule, size = strategy.robust, len(asked.parameters)
     if isinstance(rule, Median | TrimmedMean):
         return _trimmed_mean(silos, among, asked, rule.trim)
+    if strategy.deadline is None:  # No silo can then say that it does not count, so count first.
+        sound, refused = silos.sum(_train, asked)
+        if sound < silos.min_silos:
+            return Outcome(None, refused=refused)
     change, tally, among = _mean(silos, strategy, size, _contribute, among, asked)
-    refused, norm = round(np.clip(tally.refused, 0, len(among))), asked.norm
+    refused, norm = round(np.clip(tally.refused, 0, len(silos.job.silos))), asked.norm
     if change is None:
         return Outcome(None, refused=refused)
     if isinstance(rule, Clip):
@@ -90,13 +94,14 @@ def _mean(
     *arguments: Any,
 ) -> tuple[Floats | None, Tally, Sequence[str]]:
     """The weighted mean of the survivors' vectors, or None if it is not to be used."""
-    total, among = silos.sum_of_survivors(step, among, *arguments)
+    add = silos.sum_again if step is _reweigh else silos.sum_of_survivors
+    total, among = add(step, among, *arguments)
     lanes = None
     if total and strategy.bits:
         lanes = Lanes(strategy.bits, len(among), abs(Tally(*total[1]).reach))
-        total, among = silos.sum_of_survivors(_quantise, among, lanes.silos, lanes.reach)
+        total, among = silos.sum_again(_quantise, among, lanes.silos, lanes.reach)
     if not total:
-        return None, Tally(), among
+        return None, Tally(refused=silos.withholding), among
     words, tally = total[0], Tally(*total[1])
     summed = lanes.unpack(words, size) if lanes else words.view(np.int64) * _UNIT
     if min(tally.mass, tally.share) <= 0 or not silos.min_silos <= tally.silos <= len(among):
@@ -138,10 +143,18 @@ def _clipped(update: Floats, norm: float) -> Floats:
 
 
 @STEPS.step
-def _contribute(site: Site, asked: Round) -> tuple[Words, Floats]:
+def _train(site: Site, asked: Round) -> tuple[bool, bool]:
     site.state.trained = trained = local.train(site, asked.number, asked.parameters)
-    site.state.sums = 0
+    site.state.sums, site.withholds = 0, trained is None and site.table.rows > 0
+    return trained is not None and not site.small, site.withholds
+
+
+@STEPS.step
+def _contribute(site: Site, asked: Round) -> tuple[Words, Floats]:
     strategy = task_of(site).strategy
+    if strategy.deadline is not None:
+        _train(site, asked)
+    trained: Trained | None = site.state.trained
     if trained is None or isinstance(strategy.robust, GeometricMedian):
         return _reweigh(site, np.zeros_like(asked.parameters), asked.norm)
     update, loss, length = trained

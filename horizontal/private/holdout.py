@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from horizontal.core import Algorithm, Site
+from horizontal.core import Algorithm, SiloLostError, Site
 from horizontal.fitted import Piece
 from horizontal.private import clipping, noise
 from horizontal.private.survey import Survey
@@ -25,7 +25,10 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
     if not held:
         return found.facts()
     reach = found.reach(objective)
-    sums = found.purse.silos.sum(_sums, objective, reach) / clipping.UNIT
+    try:
+        sums = found.purse.silos.sum(_sums, objective, reach) / clipping.UNIT
+    except SiloLostError as error:
+        return found.facts() | {"withheld": f"The holdout has no metrics. {error}"}
     rows = sums.sum() if objective in ("binary", "multiclass") else sums[0, 0] * math.sqrt(3)
     if rows < _ENOUGH * found.purse.deviation(1):
         withheld = "The holdout has no metrics, which noise would drown. Hold out more rows."

@@ -12,9 +12,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.svm import LinearSVC
 from support import Transcripts
 
+from horizontal import core
 from horizontal.averaging import local, rules
 from horizontal.averaging.lanes import Lanes
 from horizontal.secure_sum import Part
+from horizontal.survivors import Here
 from unpooled import (
     BoostedTrees,
     Clip,
@@ -188,7 +190,7 @@ def test_ditto_serves_the_odd_silo_and_sends_nothing_of_it(tmp_path):
     new = table(seed=1).assign(a=lambda rows: 1e5 - rows.a)
     assert log_loss(new.y, personal.predict(new)) < log_loss(new.y, model.predict(new)) - 0.1
     before, after = ([c.message for c in t["s3"] if c.direction == "sent"] for t in (plain, seen))
-    assert [part.layout for part in after[len(before) :]] == [[("integer", ())]]
+    assert after[len(before) :] == [Here()]
 
 
 @pytest.mark.parametrize("rule", [None, *RULES], ids=repr)
@@ -236,10 +238,17 @@ def test_a_broken_update_is_left_out(value, settings, monkeypatch):
     assert model.warnings[0].startswith("3 updates were left out")
 
 
-def test_too_few_sound_updates_are_an_error(monkeypatch):
+@pytest.mark.parametrize("deadline", [600, None])
+def test_too_few_sound_updates_are_an_error_and_stay_masked(deadline, monkeypatch):
+    def unpacked(arrays):
+        assert arrays[0].dtype != np.uint64, "a total of updates was opened"
+        return real(arrays)
+
+    real = core._unpacked
+    monkeypatch.setattr(core, "_unpacked", unpacked)
     cheat(monkeypatch, ["s1"], lambda update: update * np.nan)
     with pytest.raises(DataError, match=r"Nothing was learned.* 2 updates were left out"):
-        fit(BINARY, FedAvg(rounds=2), dealt(table()))
+        fit(BINARY, FedAvg(rounds=2, deadline=deadline), dealt(table()))
 
 
 def test_a_spoiled_total_costs_only_its_round(monkeypatch):
