@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from unpooled import errors
-from unpooled.analyst import drafting
+from unpooled.analyst import drafting, jobs_cli
 from unpooled.analyst.jobfile import JobFile
 from unpooled.analyst.progress import Pace
 from unpooled.errors import SpecError
@@ -111,3 +111,8 @@ def test_each_failure_is_one_line_with_its_documented_code(monkeypatch, capsys):
         assert ended.value.code == code
         assert capsys.readouterr().err[:-1].isprintable()
         assert kind not in kinds or f"| {code} | `{kind.__name__}`" in manual
+
+
+def test_a_job_that_does_not_run_shows_no_progress():
+    paused = {"state": "paused", "stage": "", "done": 0, "total": 0, "pinned": False}
+    assert jobs_cli._line(paused) == "state=paused  pinned=False"

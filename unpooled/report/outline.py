@@ -63,7 +63,7 @@ _FINDINGS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
     ("Histograms", findings.histograms, True),
     ("Correlations", findings.correlations, False),
     ("Silo by silo", quality.by_silo, True),
-    ("Fairness", quality.fairness, False),
+    ("Fairness", quality.fairness, True),
 ]
 # Every result adds to these.
 _RECORDS: list[tuple[str, Callable[[Any], Iterator[Part]], bool]] = [
