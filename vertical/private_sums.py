@@ -16,6 +16,7 @@ import numpy as np
 
 from unpooled.arrays import Ints, Octets, Record, Words
 from unpooled.cluster import workers
+from unpooled.crypto import ot
 from unpooled.crypto.encrypted_bins import EncryptedBins
 from unpooled.crypto.encrypted_columns import UNIT_BITS, EncryptedColumns, reach
 from unpooled.crypto.paillier import (
@@ -35,10 +36,10 @@ from unpooled.wire.link import Link
 
 MAX_ROWS = 1 << 24
 MAX_CELLS = 1 << 21
-_HIDING_BITS = 44  # by which a mask is longer than the spread of the sum under it
+_HIDING_BITS = 44  # by which a mask is longer than all the slots under it
 _BLOCK_ROWS, _PACED_ROWS = 4096, 512
 _PIECES_A_WAIT = 2  # half of what 100 Mbit/s carry in 80 ms
-_LANE = "pads"
+_LANE, _CARRY_LANE = "pads", "carries"
 
 
 class SumsOffer(Record):
@@ -62,6 +63,7 @@ class MaskedSums(Record):
 
 class PaddedVectors(Record):
     words: Words
+    carries: Words  # by vector and cell: the second half of an oblivious transfer
 
 
 class _Table(NamedTuple):
@@ -71,7 +73,7 @@ class _Table(NamedTuple):
     cells: int
     sums: Callable[[Words], Words]  # Xᵀv, from (k, rows) to (k, cells)
     encrypted: Callable[[PublicKey], EncryptedBins | EncryptedColumns | SpreadBins | SpreadColumns]
-    levels: list[int]  # by cell: what brings its sum of pads to the same centre for any X
+    weights: Ints  # by cell: the total by which X multiplies the pads under encryption
 
 
 @contextmanager
@@ -129,7 +131,7 @@ def bin_holder(
             if workers()
             else EncryptedBins(key, bins, bin_counts, runs)
         ),
-        _levels(len(bins), sums),
+        sums(np.ones((1, len(bins)), np.uint64))[0].view(np.int64),
     )
     return _table_holder(link, table, vectors, min_key_bits, columns=False)
 
@@ -147,7 +149,7 @@ def column_holder(
         cells,
         lambda words: np.einsum("kr,cr->kc", words, columns.view(np.uint64)),
         lambda key: (SpreadColumns if workers() else EncryptedColumns)(key, columns),
-        [((2 << UNIT_BITS) * rows - total) << 63 for total in columns.sum(axis=1).tolist()],
+        columns.sum(axis=1) + reach(rows) * rows,
     )
     return _table_holder(link, table, vectors, min_key_bits, columns=True)
 
@@ -191,11 +193,11 @@ class VectorHolder:
             raise ValueError("expected one uint64 for each vector and row")
         shares = [np.empty((len(words), count), np.uint64) for count in self._cells]
         for vectors, (pads, *masked_sums) in self.batches.spend(len(words)):
-            padded = PaddedVectors(words=words[vectors] - pads)  # 5.
+            padded = words[vectors] - pads  # 5.
             shifted = self.batches.shift * pads.sum(axis=1, keepdims=True)
             for link, share, sums in zip(self._links, shares, masked_sums, strict=True):
-                link.send(padded)
-                share[vectors] = sums - shifted
+                link.send(PaddedVectors(words=padded, carries=sums[:, 1]))
+                share[vectors] = sums[:, 0] - shifted
         return shares
 
     def nudge(self) -> None:
@@ -227,9 +229,10 @@ class VectorHolder:
                 lane.send(EncryptedPads(pads=None))
 
     def collect_sums(self) -> None:
-        live = list(zip(self._lanes, self._cells, strict=True))
+        senders = side_by_side(lambda link: ot.Sender(link.lane(_CARRY_LANE)), self._links)
+        live = list(zip(self._lanes, senders, self._cells, strict=True))
         while live:
-            replies = [_receive_sums(lane, cells) for lane, cells in live]
+            replies = [self._receive_sums(*partner) for partner in live]
             sums = [reply for reply in replies if reply is not None]
             if len(sums) < len(self._lanes):  # A partner is done, so no later batch is of use.
                 self.batches.stop()
@@ -237,9 +240,27 @@ class VectorHolder:
             elif self._sent_pads.empty():
                 raise malformed(self._lanes[0].peer, MaskedSums, "it answers no pads")
             elif not self.batches.stopping:
-                shares = [self.batches.slots.unpack(self._key.decrypt(s)).T for s in sums]  # 4.
-                self.batches.put([self._sent_pads.get(), *shares])
+                self.batches.put([self._sent_pads.get(), *(self._share(*each) for each in sums)])
         self.batches.close()
+
+    def _receive_sums(
+        self, lane: Link, sender: ot.Sender, cells: int
+    ) -> tuple[Ciphertexts, ot.Keys] | None:
+        if (sums := lane.recv(MaskedSums).sums) is None:
+            return None
+        if sums.shape != (cells,):
+            raise malformed(lane.peer, MaskedSums, "it has the wrong number of cells")
+        return sums, sender.offer(self.batches.slots.count * cells)
+
+    def _share(self, sums: Ciphertexts, keys: ot.Keys) -> Words:
+        """4. (slots, 2, cells): this side's share, and what gives the peer its share of a carry.
+
+        A slot took a carry if the one below has its top bit set in the mask, and clear here.
+        """
+        slots, masked = self.batches.slots, self._key.decrypt(sums)
+        key_0, key_1 = keys.block(0)[..., 0].reshape(2, slots.count, -1)
+        carries = key_0 - key_1 + ~slots.bits_below(masked).T
+        return np.stack([slots.unpack(masked).T + key_0, carries], axis=1)
 
 
 class BinHolder:
@@ -252,17 +273,19 @@ class BinHolder:
     def shares(self, count: int) -> Words:
         """This side's (count, cells) share of the sums of the peer's next `count` vectors."""
         share = np.empty((count, self._cells), np.uint64)
-        for vectors, (masks,) in self.batches.spend(count):
-            padded = self._link.recv(PaddedVectors, words=(len(masks), self._table.rows))
-            share[vectors] = self._table.sums(padded.words) - masks  # 6.
+        for vectors, (masks, tops) in self.batches.spend(count):
+            shapes = {"words": (len(masks), self._table.rows), "carries": masks.shape}
+            padded = self._link.recv(PaddedVectors, **shapes)
+            share[vectors] = self._table.sums(padded.words) - masks - tops * padded.carries  # 6.
         return share
 
     def sum_pads(self) -> None:
         batches, slots, rows = self.batches, self.batches.slots, self._table.rows
+        receiver = ot.Receiver(self._link.lane(_CARRY_LANE))
         sums = self._table.encrypted(self._key)
         blinder = Encryptor(self._key, batches.likely * self._cells, blinding=True)
-        levels = slots.fill(self._table.levels)
-        encrypted_levels = blinder.encrypt(levels)
+        # What brings a cell's sum of pads to the middle of a slot's lower half.
+        levels = [(1 << slots.bits - 2) - (total << 63) for total in self._table.weights.tolist()]
         summed, pieces = 0, []
         while (block := self._lane.recv(EncryptedPads).pads) is not None:
             batch, start = divmod(summed, rows)
@@ -280,20 +303,24 @@ class BinHolder:
             sums.add(start, block)
             if start + size == rows:  # 3.
                 masks = slots.masks(self._cells)
-                terms = sums.take_totals(), encrypted_levels, blinder.encrypt(masks)
-                self._reply(self._key.add(terms))
-                batches.put([(slots.unpack(masks) + slots.unpack(levels)).T])
+                added = blinder.encrypt(slots.add_to_each(masks, levels, self._key.modulus))
+                if self._reply(self._key.add([sums.take_totals(), added])):
+                    tops = slots.bits_below(masks).T
+                    keys = receiver.choose(tops).block(0)[0, :, 0].reshape(tops.shape)
+                    levelled = slots.unpack(masks).T - (self._table.weights.view(np.uint64) << 63)
+                    batches.put([levelled + keys, tops.astype(np.uint64)])
         batches.close()
         self.end_lane()
 
     def end_lane(self) -> None:
         self._reply(None)
 
-    def _reply(self, sums: Ciphertexts | None) -> None:
+    def _reply(self, sums: Ciphertexts | None) -> bool:
         with self._sending:
-            if not self._ended and not self.batches.abandoned:
+            if due := not self._ended and not self.batches.abandoned:
                 self._ended = sums is None
                 self._lane.send(MaskedSums(sums=sums))
+            return due
 
 
 class _Batches:
@@ -303,9 +330,9 @@ class _Batches:
     """
 
     def __init__(self, key_bits: int, rows: int, vectors: int, columns: bool = False) -> None:
-        # A levelled sum of pads spreads by under 2⁶³·√rows. A slot holds its mask, and a carry.
-        spread_bits = 63 + math.ceil(math.log2(rows) / 2) + (UNIT_BITS + 2) * columns
-        self.slots = Slots(key_bits, spread_bits + _HIDING_BITS + 1)
+        # By Hoeffding, a sum of pads strays 5 × 2⁶⁴ × its weights' norm with a chance under 2⁻⁷¹.
+        norm = math.sqrt(rows) * ((2 << UNIT_BITS) + reach(rows) if columns else 1)
+        self.slots = Slots(key_bits, 64 + math.ceil(math.log2(5 * norm)) + 2, _HIDING_BITS + 1)
         self.count = -(-vectors // self.slots.count)
         self.shift = np.uint64(reach(rows) * columns)  # under encryption, no number is negative
         # A linear fit may end at any step, and mostly in its first batch: none is made ahead.
@@ -386,19 +413,6 @@ class _Batches:
                 self._room.release()
             yield slice(done, done + size), spent
             done += size
-
-
-def _levels(rows: int, sums: Callable[[Words], Words]) -> list[int]:
-    """For each cell, a mean pad for every row outside it, so that no sum's size tells its count."""
-    (counts,) = sums(np.ones((1, rows), np.uint64))
-    return [(rows - count) << 63 for count in counts.tolist()]
-
-
-def _receive_sums(lane: Link, cells: int) -> Ciphertexts | None:
-    sums = lane.recv(MaskedSums).sums
-    if sums is not None and sums.shape != (cells,):
-        raise malformed(lane.peer, MaskedSums, "it has the wrong number of cells")
-    return sums
 
 
 def _check_size(rows: int, cells: int) -> None:

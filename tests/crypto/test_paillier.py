@@ -152,9 +152,9 @@ def test_a_private_key_shows_nothing_and_goes_nowhere(key):
             export(key)
 
 
-def test_masks_fill_all_but_the_top_bit_of_each_slot():
+def test_masks_fill_all_but_the_top_two_bits():
     slots = Slots(2048, 122)
     seen = integers([np.bitwise_or.reduce(slots.masks(100))])[0]
-    assert f"{seen:02048b}" == ("0" + "1" * 126).join([""] * 17).zfill(2048)
+    assert seen == 2**2046 - 1
     with pytest.raises(ValueError, match="slots"):
         slots.pack(np.zeros((1, 17), np.uint64))

@@ -8,7 +8,7 @@ import pytest
 from paillier_reference import as_integers, phe_decrypt, shared_key
 from support import Transcripts, run_pair
 
-from unpooled.crypto import encrypted_columns, paillier
+from unpooled.crypto import encrypted_columns, ot, paillier
 from unpooled.crypto.montgomery import RandomPowers
 from unpooled.crypto.paillier import Ciphertexts, Encryptor, Slots
 from unpooled.errors import DataError, PolicyError, ProtocolError
@@ -96,21 +96,22 @@ def test_shares_add_up_to_the_sums(rows, counts, calls, key_bits):
     run(some_bins(rows, counts), np.array(counts), words, calls=calls, key_bits=key_bits)
 
 
-@pytest.mark.parametrize("rows", [1024, 1025])  # the most rows with 18 slots, and one more
-def test_the_largest_pads_masks_and_bin_do_not_overflow(monkeypatch, rows):
-    for module in (private_sums, paillier):
-        monkeypatch.setattr(module, "random_words", lambda *shape: np.full(shape, ONES, np.uint64))
-    run(np.zeros((rows, 3), np.uint8), COUNTS, np.full((18, rows), ONES, np.uint64))
+@pytest.mark.parametrize("masks", [0, ONES, 2**64 // 3])
+@pytest.mark.parametrize("pads", [0, ONES])
+def test_extreme_pads_and_masks_carry_exactly(monkeypatch, pads, masks):
+    """Up to 100 rows, not even these pads can overflow a slot."""
+    for module, word in ((private_sums, pads), (paillier, masks)):
+        monkeypatch.setattr(module, "random_words", lambda *n, w=word: np.full(n, w, np.uint64))
+    run(np.zeros((100, 3), np.uint8), COUNTS, np.full((27, 100), ONES, np.uint64))
 
 
 @pytest.mark.parametrize("rows", [1, 1024, 100_000, 1_000_000, 2**22, private_sums.MAX_ROWS])
-def test_slots_hide_and_hold_the_largest_sum(rows):
+def test_slots_hold_a_sum_and_masks_hide_them_all(rows):
     slots = private_sums._Batches(2048, rows, 1).slots
-    masks = 2 ** (slots.bits - 1)
-    assert rows * ONES <= masks
-    assert 2**64 * (rows / 12) ** 0.5 / masks < 2**-44
-    assert slots.count * slots.bits < 2048
-    assert slots.count >= 17
+    room = 2 ** (slots.bits - 2)  # on either side of the centre
+    assert 2 * np.exp(-2 * (room / 2**64) ** 2 / rows) < 2**-71
+    assert slots.count * slots.bits + 44 <= 2046
+    assert slots.count >= 24
 
 
 def test_several_partners_share_the_pads():
@@ -138,6 +139,7 @@ class Seen:
     bins: np.ndarray
     words: np.ndarray
     padded: np.ndarray
+    carries: np.ndarray
     pads: list
     sums: list
     slots = private_sums._Batches(2048, 32, 1).slots
@@ -153,6 +155,7 @@ class Seen:
             bins,
             words,
             np.vstack([message.words for message in seen.received("b", PaddedVectors)]),
+            np.vstack([message.carries for message in seen.received("b", PaddedVectors)]),
             [message.pads for message in seen.received("b", EncryptedPads)[:-1]],
             [message.sums for message in seen.received("a", MaskedSums)[:-1]],
         )
@@ -195,15 +198,14 @@ def padded_vectors_are_uniform(seen):
 
 
 def sums_are_masked(seen):
-    """Less the true sums, which the key's holder could compute for a guess, fresh masks remain."""
-    batches = (np.split(seen.decrypted(blocks), 3) for blocks in (seen.pads, seen.sums))
-    masks = [
-        mask
-        for pads, sums in zip(*batches, strict=True)
-        for cell, rows in enumerate(seen.first_cells())
-        for mask in sums[cell] - pads[rows].sum(axis=0) - (32 - len(rows)) * 2**63
-    ]
-    return len(set(masks)) == len(masks) and np.median(masks) > 2 ** (63 + 3 + 44 - 2)
+    """The spare bits above the slots hold nothing but the mask."""
+    used = seen.slots.count * seen.slots.bits
+    tops = [x >> used for block in seen.sums for x in phe_decrypt(shared_key(2048), block)]
+    return len(set(tops)) == len(tops) and max(tops) > 2 ** (44 - 2)
+
+
+def carries_are_hidden(seen):
+    return len(np.unique(seen.carries)) == seen.carries.size
 
 
 def sums_are_rerandomised(seen):
@@ -258,6 +260,11 @@ def shorten_masks(monkeypatch):
     monkeypatch.setattr(Slots, "masks", lambda s, n: s.pack(paillier.random_words(n, s.count)))
 
 
+def drop_transfers(monkeypatch):
+    block = ot.Keys.block
+    monkeypatch.setattr(ot.Keys, "block", lambda keys, number: block(keys, number) & 0)
+
+
 PROTECTIONS = [
     (phe_decrypts_the_pads, send_residues),
     (pads_are_hidden, without_noise(2)),
@@ -265,6 +272,7 @@ PROTECTIONS = [
     (padded_vectors_are_uniform, shorten_pads),
     (sums_are_masked, drop_masks),
     (sums_are_masked, shorten_masks),
+    (carries_are_hidden, drop_transfers),
     (sums_are_rerandomised, without_noise(1)),
 ]
 
@@ -278,16 +286,6 @@ def test_the_transcript_is_protected(check):
 def test_the_check_fails_without_the_protection(monkeypatch, check, take_out):
     take_out(monkeypatch)
     assert not check(Seen.record())
-
-
-@pytest.mark.parametrize("levelled", [True, False])
-def test_under_the_masks_only_levelling_hides_a_cells_count(monkeypatch, levelled):
-    drop_masks(monkeypatch)
-    if not levelled:
-        monkeypatch.setattr(private_sums, "_levels", lambda *_: [0] * COUNTS.sum())
-    seen = Seen.record()
-    means = np.hstack(np.split(seen.decrypted(seen.sums), 3)).mean(axis=1) / 2**63
-    assert all(abs(mean - 32) < 3 for mean in means) == levelled  # over six standard errors
 
 
 @pytest.mark.parametrize("blinding", [True, False])
@@ -330,7 +328,7 @@ def test_stopping_early_wastes_little_and_leaves_the_link_clean(used):
     for first, second in zip(*run_pair(*twice, seen), strict=True):
         assert np.array_equal(first + second, plain_sums(bins, COUNTS, words))
     sent = sum(m.pads.shape[0] for m in seen.received("b", EncryptedPads) if m.pads)
-    assert sent <= 2 * 40 * (used // 18 + 2)
+    assert sent <= 2 * 40 * (used // 27 + 2)
 
 
 def test_the_bin_holder_may_leave_first():
@@ -343,7 +341,7 @@ def test_the_bin_holder_may_leave_first():
     def second(link):
         with bin_holder(link, some_bins(9), COUNTS, vectors=1000):
             pass
-        link.send(PaddedVectors(words=some_words(1, 1)))
+        link.send(PaddedVectors(words=some_words(1, 1), carries=some_words(1, 1)))
 
     run_pair(first, second)
 
@@ -395,14 +393,16 @@ def with_digits(field, change):
             lambda m: m.model_copy(update={"key": m.key.model_copy(update={"n": b"\7"})}),
             "fields",
         ),
-        (EncryptedPads, with_digits("pads", lambda d: d[1:]), "rows"),
+        (EncryptedPads, with_digits("pads", lambda d: d[:0]), "rows"),
+        (EncryptedPads, with_digits("pads", lambda d: d[[0, *range(16)]]), "rows"),
         (EncryptedPads, with_digits("pads", lambda d: d[:, :, 1:]), "another key"),
         (EncryptedPads, with_digits("pads", lambda d: d | ONES), "out of range"),
         (EncryptedPads, lambda m: EncryptedPads(pads=None), "more were due"),
         (EncryptedPads, lambda m: MaskedSums(sums=m.pads), "MaskedSums"),
         (MaskedSums, with_digits("sums", lambda d: d[1:]), "cells"),
         (MaskedSums, with_digits("sums", lambda d: d & 0), "out of range"),
-        (PaddedVectors, lambda m: PaddedVectors(words=m.words[:, 1:]), "shape"),
+        (PaddedVectors, lambda m: m.model_copy(update={"words": m.words[:, 1:]}), "shape"),
+        (PaddedVectors, lambda m: m.model_copy(update={"carries": m.carries[1:]}), "shape"),
     ],
 )
 def test_malformed_messages_end_the_job(monkeypatch, kind, damage, cause):
@@ -461,15 +461,4 @@ def test_the_largest_pads_masks_and_columns_do_not_overflow(monkeypatch):
     for module in (private_sums, paillier):
         monkeypatch.setattr(module, "random_words", lambda *shape: np.full(shape, ONES, np.uint64))
     columns = np.array([[1024] * 64, [-1024] * 64, [8192] + [0] * 63, [-8192] + [0] * 63])
-    run_columns(columns, np.full((16, 64), ONES, np.uint64))
-
-
-def test_under_the_masks_a_columns_total_does_not_show(monkeypatch):
-    drop_masks(monkeypatch)
-    transcripts = run_columns(np.array([[512] * 400, [-512] * 400]), some_words(1, 400))
-    (sums, _) = transcripts.received("a", MaskedSums)
-    batches = private_sums._Batches(2048, 400, 1, columns=True)
-    slots = [m % 2**batches.slots.bits for m in phe_decrypt(shared_key(2048), sums.sums)]
-    spread = 2**63 * 1024 * 400**0.5  # without levelling, the two would differ by 20 times this
-    assert abs(slots[0] - slots[1]) < 4 * spread
-    assert 2 * spread / 2 ** (batches.slots.bits - 1) < 2**-44
+    run_columns(columns, np.full((24, 64), ONES, np.uint64))

@@ -17,7 +17,7 @@ import numpy as np
 from phe.util import getprimeover
 from pydantic import model_validator
 
-from unpooled.arrays import Record, Words
+from unpooled.arrays import Flags, Record, Words
 from unpooled.crypto.lanes import LANES
 from unpooled.crypto.limbs import join, split, to_words
 from unpooled.crypto.montgomery import RandomPowers, Ring
@@ -206,14 +206,15 @@ class Slots:
 
     key_bits: int
     min_bits: int
+    spare_bits: int = 0  # above the last slot
 
     @property
     def count(self) -> int:
-        return (self.key_bits - 1) // self.min_bits
+        return (self.key_bits - 1 - self.spare_bits) // self.min_bits
 
     @property
     def bits(self) -> int:
-        return (self.key_bits - 1) // self.count
+        return (self.key_bits - 1 - self.spare_bits) // self.count
 
     def pack(self, words: Words) -> Words:
         """Plaintexts from words, (plaintexts, slots)."""
@@ -225,14 +226,23 @@ class Slots:
         """Every slot mod 2⁶⁴."""
         return split(plaintexts, self.bits, self.count)
 
-    def fill(self, numbers: Iterable[int]) -> Words:
-        """For each number, a plaintext that has it in every slot."""
+    def bits_below(self, plaintexts: Words) -> Flags:
+        """The top bit of the slot below each. The first has none."""
+        word, bit = np.divmod(np.arange(1, self.count, dtype=np.uint64) * self.bits - 1, 64)
+        return np.pad(plaintexts[:, word] >> bit & 1 == 1, [(0, 0), (1, 0)])
+
+    def add_to_each(self, plaintexts: Words, numbers: Iterable[int], modulus: int) -> Words:
+        """Each plaintext, with its own number added to every slot."""
         ones = sum(1 << slot * self.bits for slot in range(self.count))
-        return to_words((number * ones for number in numbers), self.key_bits // 64)
+        sums = (
+            (int.from_bytes(row.tobytes(), "little") + number * ones) % modulus
+            for row, number in zip(plaintexts, numbers, strict=True)
+        )
+        return to_words(sums, self.key_bits // 64)
 
     def masks(self, count: int) -> Words:
-        """Plaintexts whose slots are uniform but for a zero top bit, which takes a carry."""
-        pattern = self.fill([(1 << self.bits - 1) - 1])
+        """Uniform plaintexts, short enough that adding any slots to them stays below n."""
+        pattern = to_words([(1 << self.key_bits - 2) - 1], self.key_bits // 64)
         return random_words(count, pattern.size) & pattern
 
 
