@@ -4,6 +4,7 @@ The label holder learns where each of its ids stands in the partner's list, if a
 partner learns nothing. The steps are those of docs/protocols/alignment.md.
 """
 
+from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from unpooled.crypto import bits, extension, ot
 from unpooled.crypto.aes import BLOCK_BYTES, Aes
 from unpooled.crypto.strings import hash_strings
 from unpooled.jit import kernel
+from unpooled.threads import side_by_side
 from unpooled.wire.link import Link
 from vertical import cuckoo
 
@@ -24,7 +26,7 @@ CODE_BITS = 192
 _CODE_WORDS = CODE_BITS // 64
 _FALSE_MATCH_BITS = 40
 MESSAGE_TAGS = 1 << 16
-_CACHED_TAGS = 2048
+_CACHED_TAGS = 3000  # no power of two, or the blocks of a tag would evict each other
 
 
 class Tags(Record):
@@ -55,18 +57,27 @@ def find(link: Link, table: Table, partner_ids: int) -> Ints:
     receiver = extension.Receiver(link, seeds)
     positions = np.full(len(table.hashes), ABSENT)
     width = tag_bytes(len(positions), partner_ids)
-    for number, rows in enumerate(table.rows):
+    own_tags: SimpleQueue[Words] = SimpleQueue()
+
+    def ask() -> None:
         # 3. Get the tag of the id in each bin, and of no other.
-        batches = range(0, len(rows), extension.BATCH_ROWS)
-        own = np.concatenate([_own_tags(receiver, table, number, first) for first in batches])
-        # 5. Look for those among the partner's.
+        for number, rows in enumerate(table.rows):
+            batches = range(0, len(rows), extension.BATCH_ROWS)
+            own_tags.put(np.concatenate([_own_tags(receiver, table, number, at) for at in batches]))
+
+    def look() -> None:
+        # 5. Look for those among the partner's, which it sends only once it has been asked.
         theirs = np.zeros((partner_ids, BLOCK_BYTES), np.uint8)
-        for first in range(0, partner_ids, MESSAGE_TAGS):
-            part = theirs[first : first + MESSAGE_TAGS, :width]
-            part[:] = link.recv(Tags, tags=part.shape).tags
-        own.view(np.uint8)[:, width:] = 0
-        slots = np.full(1 << (3 * len(own)).bit_length(), ABSENT, np.int32)
-        _match(own, theirs.view(np.uint64), slots, rows[rows != cuckoo.EMPTY], positions)
+        for rows in table.rows:
+            for first in range(0, partner_ids, MESSAGE_TAGS):
+                part = theirs[first : first + MESSAGE_TAGS, :width]
+                part.view(f"V{width}")[:] = link.recv(Tags, tags=part.shape).tags.view(f"V{width}")
+            own = own_tags.get()
+            own &= np.frombuffer((b"\xff" * width).ljust(BLOCK_BYTES, b"\0"), np.uint64)
+            slots = np.full(1 << (3 * len(own)).bit_length(), ABSENT, np.int32)
+            _match(own, theirs.view(np.uint64), slots, rows[rows != cuckoo.EMPTY], positions)
+
+    side_by_side(lambda work: work(), [ask, look])
     return positions
 
 
@@ -120,7 +131,7 @@ def _tags(
         tweaks = np.full(state.shape, table, np.uint64)
         tweaks[:, 1] = first_bin + bins[part]
         blocks = np.empty((len(delta) // 2, *state.shape), np.uint64)
-        _select(keys, delta, bins[part], hashes[part], blocks)
+        _select(keys.take(bins[part], axis=0), delta, hashes[part], blocks)
         for block in blocks:
             state = aes.hash(state ^ block, tweaks)
         tags[part] = state
@@ -128,9 +139,8 @@ def _tags(
 
 
 @kernel
-def _select(keys: Words, delta: Words, bins: Ints, hashes: Words, blocks: Words) -> None:
-    for i in range(len(bins)):
-        key = keys[bins[i]]
+def _select(keys: Words, delta: Words, hashes: Words, blocks: Words) -> None:
+    for i, key in enumerate(keys):
         for word in range(extension.DEPTH * _CODE_WORDS):
             blocks[word // 2, i, word % 2] = key[word] ^ hashes[i, word % _CODE_WORDS] & delta[word]
 

@@ -30,7 +30,7 @@ from vertical.introductions import find_label_holder
 from vertical.linear.team import Team
 from vertical.pieces import Forest, PartnerSplits, Piece
 from vertical.preparation import Following, FollowingRows, Leading, common_rows, overlap_of, prepare
-from vertical.scored_rows import links_to
+from vertical.scored_rows import in_parts, links_to, progress_of
 from vertical.tree_report import tree_report
 
 
@@ -77,14 +77,24 @@ def score_open_trees(job: Job, task: ScoreOpenTrees) -> Scores | None:
     if isinstance(part, PartnerSplits):
 
         def serve(link: Link, table: Table) -> None:
-            scoring.partner(link, encode(table, piece.encodings), part.trees, depth)
+            bins = encode(table, piece.encodings)
+            in_parts(
+                [link],
+                len(bins),
+                len(part.trees),
+                lambda lanes, rows: scoring.partner(lanes[0], bins[rows], part.trees, depth),
+            )
 
         scored_rows.partner(job, task, part.label_holder, piece.key, columns, serve)
         return None
 
     def predict(links: list[Link], table: Table, offset: Floats) -> Floats:
-        bins, progress = encode(table, piece.encodings), partial(job.progress, "scoring")
-        margins = scoring.label_holder(links, bins, part, depth, progress)
+        bins = encode(table, piece.encodings)
+
+        def of_rows(lanes: list[Link], rows: slice) -> Floats:
+            return scoring.label_holder(lanes, bins[rows], part, depth, progress_of(job, rows))
+
+        margins = np.hstack(in_parts(links, len(bins), len(part.trees), of_rows))
         return means(part.objective, margins + offset)
 
     return scored_rows.label_holder(

@@ -1,6 +1,7 @@
 """Which rows a scoring job scores, for any vertical model: the ids, the alignment and the cap."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,8 +16,13 @@ from unpooled.tables import IdKey, Table
 from unpooled.tables.arrow import take, to_numpy
 from unpooled.tables.ids import clean
 from unpooled.tasks import Score, Scores
+from unpooled.threads import side_by_side
 from unpooled.wire.link import Link
 from vertical import alignment
+
+R = TypeVar("R")
+
+_PARTS, _MOST_PATHS = 4, 1 << 18
 
 
 def label_holder(
@@ -68,6 +74,25 @@ def partner(
     check_cap(job, len(rows))
     if len(rows):
         serve(link, table.take(rows))
+
+
+def in_parts(
+    links: list[Link], rows: int, trees: int, score: Callable[[list[Link], slice], R]
+) -> list[R]:
+    """Many rows go in parts, on lanes of their own, so that one sends while another waits."""
+    if rows * trees <= _MOST_PATHS or rows < _PARTS:
+        return [score(links, slice(0, rows))]
+
+    def part(number: int) -> R:
+        lanes = [link.lane(f"part-{number}") for link in links]
+        return score(lanes, slice(rows * number // _PARTS, rows * (number + 1) // _PARTS))
+
+    return side_by_side(part, range(_PARTS))
+
+
+def progress_of(job: Job, part: slice) -> Callable[[int, int], None]:
+    """The first part speaks for all."""
+    return lambda done, total: None if part.start else job.progress("scoring", done, total)
 
 
 def links_to(job: Job, peers: list[str]) -> list[Link]:

@@ -1,7 +1,6 @@
 """What a silo runs to fit sealed trees and to score with them."""
 
 from contextlib import ExitStack
-from functools import partial
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from unpooled.job import Job
 from unpooled.learning.losses import means, one_vs_rest
 from unpooled.tables import IdKey, Table
 from unpooled.tasks import FitSealedTrees, Scores, ScoreSealedTrees, VerticalFit
+from unpooled.wire.link import Link
 from vertical import scored_rows
 from vertical.encoding import encode
 from vertical.holdout_report import check_enough
@@ -23,6 +23,7 @@ from vertical.sealed.plan import Checkpoints, agree, strictest
 from vertical.sealed.scoring import score
 from vertical.sealed.sums import LeftSums
 from vertical.sealed.training import Training
+from vertical.shares import Share
 from vertical.tree_report import tree_report
 
 
@@ -31,7 +32,7 @@ def fit(job: Job, task: FitSealedTrees) -> VerticalFit | None:
     me = prepare(job, data, spec)
     leader = job.me if isinstance(me, Leading) else me.link.peer
     silos = [leader, *(silo for silo in job.silos if silo != leader)]
-    party = _party(job, silos)
+    party = Party(silos.index(job.me), _links(job, silos))
     min_rows = strictest(party, job.policy.min_rows)
     least = max(min_rows, spec.min_child_samples)
     rows = me.labels.training if isinstance(me, Leading) else me.training
@@ -77,7 +78,7 @@ def fit(job: Job, task: FitSealedTrees) -> VerticalFit | None:
     job.save_piece(piece)
 
     offset = me.labels.offset[rows:] if isinstance(me, Leading) else np.zeros(0)
-    together = _means(job, party, piece, holdout, offset)
+    together = _means(piece, _scores(job, party, piece, holdout, slice(0, None)), offset)
     if not isinstance(me, Leading):
         return None
     owners = np.stack([tree.owners for tree in trees])
@@ -96,7 +97,14 @@ def predict(job: Job, task: ScoreSealedTrees) -> Scores | None:
     columns = [encoding.feature.name for encoding in piece.encodings]
 
     def of_rows(_: object, table: Table, offset: Floats | float = 0.0) -> Floats:
-        return _means(job, _party(job, piece.silos), piece, encode(table, piece.encodings), offset)
+        bins = encode(table, piece.encodings)
+
+        def of_part(lanes: list[Link], rows: slice) -> Share:
+            party = Party(piece.silos.index(job.me), lanes)
+            return _scores(job, party, piece, bins, rows)
+
+        parts = scored_rows.in_parts(_links(job, piece.silos), len(bins), len(piece.trees), of_part)
+        return _means(piece, np.hstack(parts), offset)
 
     if piece.meaning is None:
         scored_rows.partner(job, task, piece.silos[0], piece.key, columns, of_rows)
@@ -113,19 +121,18 @@ def predict(job: Job, task: ScoreSealedTrees) -> Scores | None:
     )
 
 
-def _party(job: Job, silos: list[str]) -> Party:
-    others = [silo for silo in silos if silo != job.me]
-    return Party(silos.index(job.me), scored_rows.links_to(job, others))
+def _links(job: Job, silos: list[str]) -> list[Link]:
+    return scored_rows.links_to(job, [silo for silo in silos if silo != job.me])
 
 
-def _means(
-    job: Job, party: Party, piece: SealedPiece, bins: Octets, offset: Floats | float
-) -> Floats:
+def _scores(job: Job, party: Party, piece: SealedPiece, bins: Octets, rows: slice) -> Share:
+    progress = scored_rows.progress_of(job, rows) if piece.meaning else lambda done, total: None
+    return party.open_scores(score(party, piece.trees, piece.outputs, bins[rows], progress))
+
+
+def _means(piece: SealedPiece, scores: Share, offset: Floats | float) -> Floats:
     """(outputs, rows) at the label holder, and nothing elsewhere."""
-    meaning = piece.meaning
-    progress = partial(job.progress, "scoring") if meaning else lambda done, total: None
-    scores = party.open_scores(score(party, piece.trees, piece.outputs, bins, progress))
-    if meaning is None:
+    if (meaning := piece.meaning) is None:
         return np.empty(0)
     margins = meaning.start[:, None] + meaning.step * scores.view(np.int32) + offset
     return means(meaning.objective, one_vs_rest(meaning.objective, margins))
