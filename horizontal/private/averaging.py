@@ -112,10 +112,10 @@ def _plan(found: survey.Survey, task: FitAveragedPrivately) -> Plan:
             reference = references.pop(fold(name), None)
             terms += indicators(name, place, levels, column.shares.tolist(), reference)
         elif not column.only_zeros:
-            mean, spread = column.moments()  # noise hides a thin tail, which widens the spread
-            terms.append(
-                Term(name, place, NUMBER, mean, max(spread, (column.high - column.low) / 12))
-            )
+            mean, spread = column.moments()
+            unseen = column.deviation / max(1, found.rows)  # the share of rows in a hidden tail
+            spread = math.hypot(spread, (column.high - column.low) * math.sqrt(unseen))
+            terms.append(Term(name, place, NUMBER, mean, spread))
         if column.missing > survey.CLEAR * column.deviation:
             terms.append(Term(f"{name}[missing]", place, GAP, min(1, column.missing / found.rows)))
     for name in references:

@@ -153,6 +153,7 @@ JOBS = {
     "classes' trees": (BoostedTrees("multiclass", n_estimators=3), None),
     "regression": (LinearModel("regression"), FedSGD(rounds=3)),
     "svm": (LinearSVM(), FedAvg(rounds=3)),
+    "ditto": (LinearModel("poisson"), Ditto(rounds=2, strength=0.1)),
 }
 
 
