@@ -31,6 +31,7 @@ class Case(NamedTuple):
     job: str
     figure: str
     peers: tuple[Peer, ...] = ()
+    settings: tuple[str, ...] = ()  # of our environment
 
 
 PAILLIER = Peer("secretflow", "sgb.py {data}", ("wall_s_per_tree",))
@@ -49,15 +50,30 @@ XGBOOST = tuple(
 # On this table its first round already converges, as its driver reports.
 FLOWER = Peer("flower", "flower_lr.py {data} --secagg --rounds 1", ("wall_s",))
 FATE = Peer("fate", "fate_lr.py {data}", ("wall_s",))
+OPERATIONS = tuple(
+    Peer(environment, f"paillier_peers.py {library}", (f"{operation}_us",), f"{form}{operation}_us")
+    for environment, library in [("secretflow", "heu"), ("ipcl", "ipcl")]
+    for operation, other_form in [("encrypt", ["public_"]), ("add", ["wire_"]), ("decrypt", [])]
+    for form in ["", *other_form]
+)
+# Every library of ours that would use AVX-512 or VAES. The peer keeps the whole processor.
+AVX2_ONLY = (
+    "NUMBA_CPU_NAME=haswell",
+    "NUMBA_CPU_FEATURES=+avx2",
+    "NPY_DISABLE_CPU_FEATURES=X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENSSL_ia32cap=:~0x600c0230000",
+    "ARROW_USER_SIMD_LEVEL=AVX2",
+    "OPENBLAS_CORETYPE=Haswell",
+)
 CASES = {
     "open-trees": Case(100_000, "open-trees --trees 20", "s_per_tree", (PAILLIER, OU)),
     "sealed-trees": Case(100_000, "sealed-trees --trees 5", "s_per_tree", (PAILLIER, OU)),
-    "open-trees-slow": Case(100_000, "open-trees --trees 5 --slow-links", "s_per_tree"),
-    "sealed-trees-slow": Case(100_000, "sealed-trees --trees 2 --slow-links", "s_per_tree"),
-    "open-trees-1m": Case(1_000_000, "open-trees --trees 2", "s_per_tree"),
+    "open-trees-1m": Case(1_000_000, "open-trees --trees 6", "s_per_tree", (PAILLIER,)),
+    "open-trees-avx2": Case(100_000, "open-trees --trees 8", "s_per_tree", (PAILLIER,), AVX2_ONLY),
+    "paillier": Case(2000, "paillier", "encrypt_us", OPERATIONS),
     "open-scoring": Case(100_000, "open-scoring", "job_s"),
     "sealed-scoring": Case(10_000, "sealed-scoring", "job_s"),
-    "align": Case(1_000_000, "align", "job_s", (KKRT, RR22)),
+    "align": Case(1_000_000, "align", "job_s", (KKRT, RR22, RR22._replace(against="again_s"))),
     "align-10m": Case(2000, "align --same-ids 10000000", "job_s"),
     "vertical-logistic": Case(20_000, "vertical-logistic", "job_s", (FATE,)),
     "vertical-logistic-200k": Case(200_000, "vertical-logistic", "job_s"),
@@ -65,13 +81,26 @@ CASES = {
     "horizontal-trees-1m": Case(1_000_000, "horizontal-trees", "job_s", XGBOOST),
     "horizontal-logistic": Case(100_000, "horizontal-logistic", "total_s", (FLOWER,)),
 }
+CASES |= {
+    f"{job.split()[0]}-slow": Case(rows, f"{job} --slow-links", "over_bound")
+    for rows, job in [
+        (100_000, "open-trees --trees 8"),
+        (100_000, "sealed-trees --trees 3"),
+        (100_000, "open-scoring"),
+        (10_000, "sealed-scoring"),
+        (1_000_000, "align"),
+        (20_000, "vertical-logistic"),
+        (100_000, "horizontal-trees"),
+        (100_000, "horizontal-logistic"),
+    ]
+}
 
 
 @functools.cache
 def measure(*command: str | Path) -> dict:
     done = subprocess.run([*ISOLATED, *command], capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{command[1]} failed:\n{done.stderr[-3000:]}")
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
@@ -85,8 +114,9 @@ def tables(work: Path, rows: int) -> Path:
 def compare(work: Path, case: Case) -> dict:
     data, (job, *options) = tables(work, case.rows), case.job.split()
     # A small run first, so that numba's one-time compilation is not counted.
-    measure(sys.executable, HERE / "ours.py", job, tables(work, 2000), "--trees", "1")
-    ours, peers = measure(sys.executable, HERE / "ours.py", job, data, *options), []
+    program = "env", *case.settings, sys.executable, HERE / "ours.py", job
+    measure(*program, tables(work, 2000), "--trees", "1")
+    ours, peers = measure(*program, data, *options), []
     for peer in case.peers:
         driver, *words = (word.format(data=data, rows=case.rows) for word in peer.command.split())
         theirs = measure(work / peer.environment / "bin/python", HERE / "peers" / driver, *words)

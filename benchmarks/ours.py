@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+from peers.paillier_peers import best_us
 from slow_link import Meter, slow_links
 
 from unpooled import BoostedTrees, Federation, Horizontal, LinearModel, Vertical
@@ -102,13 +103,21 @@ def align(figures: dict, args) -> None:
         rows = args.same_ids or sum(1 for _ in table) - 1
     shift = 0 if args.same_ids else rows // 2
     with tempfile.TemporaryDirectory() as folder:
-        silos = {name: Path(folder, f"{name}.csv") for name in ("bank", "bureau")}
-        for seed, path in enumerate(silos.values()):
+        silos = {
+            name: {copy: Path(folder, f"{name}-{copy}.csv") for copy in ("first", "again")}
+            for name in ("bank", "bureau")
+        }
+        for seed, copies in enumerate(silos.values()):
             ids = [f"C{number + seed * shift:09d}" for number in range(rows)]
             random.Random(seed).shuffle(ids)
-            path.write_text("\n".join(["id", *ids, ""]))
-        with launched(figures, silos) as federation, timing(figures, federation):
-            assert federation.align(Vertical(id="id")).matched == rows - shift
+            for path in copies.values():
+                path.write_text("\n".join(["id", *ids, ""]))
+        with launched(figures, silos) as federation:
+            # The second job reads other files, but finds its code imported, as the peers do.
+            for dataset, each in (("first", figures), ("again", again := {})):
+                with timing(each, federation):
+                    assert federation.align(Vertical(dataset, id="id")).matched == rows - shift
+        figures["again_s"], figures["again_cpu_s"] = again["job_s"], again["cpu_s"]
 
 
 def scoring(figures: dict, args, disclosure: str) -> None:
@@ -130,12 +139,34 @@ def scoring(figures: dict, args, disclosure: str) -> None:
         figures["one_id_ms"] = 1000 * statistics.median(seconds)
 
 
+def paillier(figures: dict, args) -> None:
+    """As peers/paillier_peers.py. Sums are timed in Montgomery form, in which HEU too holds its
+    ciphertexts, and then from and to the form on the wire."""
+    from unpooled.crypto.paillier import Encryptor, PrivateKey, Slots, random_words
+
+    key, count, slots = PrivateKey(2048), 4096, Slots(2048, 65)
+    public, numbers = key.public, random_words(count, slots.count)
+    plain = slots.pack(numbers)
+    own, other = (Encryptor(either, 1_000_000) for either in (key, public))
+    left, figures["encrypt_us"] = best_us(lambda: own.encrypt(plain), count)
+    right, figures["public_encrypt_us"] = best_us(lambda: other.encrypt(plain), count)
+    _, figures["wire_add_us"] = best_us(lambda: public.add([left, right]), count, runs=30)
+    first, second = public.to_residues(left), public.to_residues(right)
+    total, figures["add_us"] = best_us(
+        lambda: public.ring.multiply(first.copy(), second), count, 30
+    )
+    total = public.from_residues(total[:512])
+    found, figures["decrypt_us"] = best_us(lambda: key.decrypt(total), 512)
+    assert (slots.unpack(found) == 2 * numbers[:512]).all()
+
+
 JOBS = {
     "open-trees": lambda figures, args: vertical_trees(figures, args, "open"),
     "sealed-trees": lambda figures, args: vertical_trees(figures, args, "sealed"),
     "open-scoring": lambda figures, args: scoring(figures, args, "open"),
     "sealed-scoring": lambda figures, args: scoring(figures, args, "sealed"),
     "align": align,
+    "paillier": paillier,
     "vertical-logistic": vertical_logistic,
     "horizontal-trees": horizontal_trees,
     "horizontal-logistic": horizontal_logistic,
