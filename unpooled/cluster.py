@@ -148,8 +148,11 @@ class _Cluster:
                 "Its operator must install unpooled[dask], or remove `cluster`."
             ) from None
         try:
-            client: Any = Client(self._address, timeout=ANSWER_SECONDS, set_as_default=False)
-            self._client = client
+            # In two steps, so that one that fails to connect is closed too. Left to the garbage
+            # collector, it would close on any thread, and hold that up for half a minute.
+            self._client = Client.__new__(Client)
+            client = self._client
+            client.__init__(self._address, timeout=ANSWER_SECONDS, set_as_default=False)
             in_background(partial(client.wait_for_workers, 1, ANSWER_SECONDS)).result(
                 ANSWER_SECONDS
             )
