@@ -35,9 +35,10 @@ def bin_edges(silos: Silos, names: Sequence[str], max_bin: int) -> list[Floats]:
 
 def well_filled(counts: Ints, starts: Ints, min_rows: int) -> Ints:
     """Those of the cells at which bins start that leave at least `min_rows` in every bin."""
-    kept, last, rows = [], 0, counts.sum()
-    for start, before in zip(starts, (np.cumsum(counts) - counts)[starts], strict=True):
-        if min(before - last, rows - before) >= min_rows:
+    kept, last, rows = [], 0, int(counts.sum())
+    befores = (np.cumsum(counts) - counts)[starts]
+    for start, before in zip(starts.tolist(), befores.tolist(), strict=True):
+        if last + min_rows <= before <= rows - min_rows:
             kept.append(start)
             last = before
     return np.array(kept, np.int64)

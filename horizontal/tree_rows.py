@@ -31,7 +31,7 @@ from unpooled.threads import CORES, on_cores
 STEPS = Algorithm()
 R = TypeVar("R")
 _ROWS_PER_SHARD = 100_000  # fewer are summed sooner than another histogram is added
-_WORDS_PER_SUM = 1 << 20
+_WORDS_PER_SUM = 1 << 22
 _ROWS_PER_BUCKET, _MAX_BUCKETS = 4, 1 << 16
 _MANY_CELLS = 4096  # in a histogram. With fewer, bytes cost less than rounds do
 
@@ -49,7 +49,7 @@ class SiloRows:
         boosting: bool,
     ) -> None:
         self.columns, self._silos, self._rows = columns, silos, agreed.rows
-        self._spec, self._foreseen = spec, list[tuple[int, float]]()
+        self._spec, self._foreseen = spec, dict[int, float]()
         self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
         # 2. Bin the rows, and find the start from the labels' sums.
@@ -85,21 +85,18 @@ class SiloRows:
             sums, root = guess[1]
         else:
             sums, root = self._silos.sum(_start_tree, number, self._units)
-        self._ready, self._foreseen = {0: root[0]}, []
+        self._ready = {0: root[0]}
         return self._units.sums(sums)[0], self._units.scale
 
     def foresee(self, hessians: dict[int, float]) -> None:
-        self._foreseen = list(hessians.items())[: self._batch]
+        self._foreseen = hessians
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         # 5. Split a level. The next level's histograms come in the same sum.
         if not len(splits.nodes):
             return []
-        foreseen, self._foreseen = dict(self._foreseen), []
-        lanes = np.array(list(map(self._units.lanes, foreseen.values())), np.int64).reshape(-1, 2)
-        sums, words = self._silos.sum(_split, splits, np.array(list(foreseen), np.int64), lanes)
-        self._ready = dict(zip(foreseen, widen(words, lanes, self.columns.cells), strict=True))
-        children = self._units.sums(sums)
+        self._ready = {}
+        children = self._units.sums(self._sum_level(splits, list(self._foreseen)[: self._batch]))
         return list(zip(children[::2], children[1::2], strict=True))
 
     def undo(self, nodes: Ints) -> None:
@@ -110,8 +107,8 @@ class SiloRows:
     def histograms(self, nodes: Ints) -> list[Words]:
         wanted = [node for node in nodes.tolist() if node not in self._ready]
         for first in range(0, len(wanted), self._batch):
-            batch = wanted[first : first + self._batch]
-            self._ready |= zip(batch, self._silos.sum(_histograms, np.array(batch)), strict=True)
+            self._sum_level(Splits.of([]), wanted[first : first + self._batch])
+        self._foreseen = {}
         return [self._ready[node] for node in nodes.tolist()]
 
     def finish_tree(self, number: int, tree: Tree) -> None:
@@ -129,6 +126,14 @@ class SiloRows:
 
     def keep_round(self) -> None:
         pass
+
+    def _sum_level(self, splits: Splits, nodes: list[int]) -> Words:
+        """The sums of the splits' children. The nodes' histograms are ready afterwards."""
+        counts = [self._units.lanes(self._foreseen[node]) for node in nodes]
+        lanes = np.array(counts, np.int64).reshape(-1, 2)
+        sums, words = self._silos.sum(_split, splits, np.array(nodes, np.int64), lanes)
+        self._ready |= zip(nodes, widen(words, lanes, self.columns.cells), strict=True)
+        return sums
 
     def _renew(self, tree: Tree | None, number: int = 0) -> None:
         # 3. Sum the losses, and the sizes of the next round's gradients.
@@ -243,10 +248,13 @@ def _renew_and_start(
 @STEPS.step
 @additive
 def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words, Words]:
-    if (splits.columns >= site.state.columns.count).any():
-        raise _out_of_step()
-    _check_batch(site, nodes)
-    if lanes.shape != (len(nodes), 2) or not all(2 <= n <= MOST_LANES for n in lanes.flat):
+    columns = site.state.columns
+    if (
+        (splits.columns >= columns.count).any()
+        or (nodes.ndim, lanes.shape) != (1, (nodes.size, 2))
+        or len(nodes) > max(1, _WORDS_PER_SUM // columns.cells)
+        or not all(2 <= count <= MOST_LANES for count in lanes.flat)
+    ):
         raise _out_of_step()
     return _pair(site, lambda shard: (shard.split(splits), narrow(shard.histograms(nodes), lanes)))
 
@@ -256,13 +264,6 @@ def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words,
 def _undo(site: Site, nodes: Ints) -> None:
     for shard in site.state.shards:
         shard.undo(nodes)
-
-
-@STEPS.step
-@additive
-def _histograms(site: Site, nodes: Ints) -> Words:
-    _check_batch(site, nodes)
-    return _added(site, lambda shard: shard.histograms(nodes))
 
 
 @STEPS.step
@@ -285,11 +286,6 @@ def _added(site: Site, work: Callable[[Shard], Words]) -> Words:
 def _pair(site: Site, work: Callable[[Shard], tuple[Words, Words]]) -> tuple[Words, Words]:
     sums, histograms = zip(*_each(site, work), strict=True)
     return add(sums), add(histograms)
-
-
-def _check_batch(site: Site, nodes: Ints) -> None:
-    if nodes.ndim != 1 or len(nodes) > max(1, _WORDS_PER_SUM // site.state.columns.cells):
-        raise _out_of_step()
 
 
 def _out_of_step() -> ProtocolError:

@@ -77,7 +77,7 @@ class Columns(Record):
     def count(self) -> int:
         return len(self.bin_counts)
 
-    @property
+    @cached_property
     def cells(self) -> int:
         return int(self.bin_counts.sum())
 

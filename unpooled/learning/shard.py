@@ -115,7 +115,7 @@ class Shard(Scored):
     ) -> None:
         super().__init__(bins, y, weight, offset, loss)
         self._spec, self._partition = spec, Partition(bins, columns.bin_counts)
-        self._sums = np.zeros((2 * MAX_NODES + 1, len(Sums._fields)), np.int64)  # by node
+        self._sums = np.zeros((2 * MAX_NODES + 1, len(Sums._fields)), np.uint64)  # by node
         self._pull = weight * np.where(y == 1, spec.scale_pos_weight, 1)
         self._keys = _keys(bins)
         for values in (y, weight, offset):
@@ -165,14 +165,14 @@ class Shard(Scored):
         self._words = pack(pair[0], pair[1], units.scale, dither)
         self._partition.restart()
         self._sum(np.zeros(1, np.int64))
-        return self._sums[0].astype(np.uint64)
+        return np.array(self._sums[0])
 
     def split(self, splits: Splits) -> Words:
         """(splits, 2, sums): of each one's children."""
         self._partition.split(splits)
         children = 2 * splits.nodes[:, None] + _SIDES
         self._sum(children[:, 0].copy())
-        return self._sums[children].view(np.uint64)
+        return np.asarray(self._sums[children])
 
     def undo(self, nodes: Ints) -> None:
         self._partition.undo(nodes)
@@ -190,7 +190,7 @@ class Shard(Scored):
     def _sum(self, nodes: Ints) -> None:
         partition, pair = self._partition, self._pair
         rows, units = (partition.order, partition.spans), (*self._units.fine, self._units.square)
-        _sum_into(self._sums, nodes, *rows, pair, pair[1].view(np.int64), *units)
+        _sum_into(self._sums.view(np.int64), nodes, *rows, pair, pair[1].view(np.int64), *units)
 
 
 def add(parts: Iterable[Words]) -> Words:

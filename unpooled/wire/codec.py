@@ -26,13 +26,13 @@ def encode(message: Record) -> list[memoryview]:
     fields = message.model_dump_json(context=arrays).encode()
     sizes = [len(array) for array in arrays]
     header = Header(kind=type(message).__name__, fields=fields, array_bytes=sizes)
-    if _is_too_large(header):
+    if _is_too_large(fields, sizes):
         raise DataError(
             f"A {header.kind} would hold over 4 GiB of arrays, or 256 MiB of other values. "
             "Use fewer rows or columns in one job."
         )
-    start = header.ByteSize().to_bytes(_LENGTH_BYTES) + header.SerializeToString()
-    return [memoryview(start), *(array.data for array in arrays)]
+    raw = header.SerializeToString()
+    return [memoryview(len(raw).to_bytes(_LENGTH_BYTES) + raw), *(array.data for array in arrays)]
 
 
 def chunks(parts: Iterable[memoryview]) -> Iterator[bytes]:
@@ -54,14 +54,14 @@ def decode(source: Iterator[bytes], kind: type[M], sender: str) -> tuple[M, int]
 
     def read(count: int) -> Octets:
         nonlocal rest
-        out, filled = np.empty(count, np.uint8), 0
-        while filled < count:
-            rest = rest or memoryview(next(source, b""))
+        out = np.empty(count, np.uint8)
+        room = out.data
+        while len(rest) < len(room):
+            room[: len(rest)] = rest
+            room, rest = room[len(rest) :], memoryview(next(source, b""))
             if not rest:
                 raise malformed(sender, kind, "it is cut short")
-            step = min(len(rest), count - filled)
-            out.data[filled : filled + step] = rest[:step]
-            rest, filled = rest[step:], filled + step
+        room[:], rest = rest[: len(room)], rest[len(room) :]
         return out
 
     length = int.from_bytes(read(_LENGTH_BYTES).data)
@@ -71,25 +71,23 @@ def decode(source: Iterator[bytes], kind: type[M], sender: str) -> tuple[M, int]
         header = Header.FromString(read(length).tobytes())
         if header.kind != kind.__name__:
             raise malformed(sender, kind, f"it is a {header.kind[:40]!r}")
-        if _is_too_large(header):
+        fields, sizes = header.fields, header.array_bytes[: MAX_ARRAYS + 1]
+        if _is_too_large(fields, sizes):
             raise malformed(sender, kind, "it is too large")
-        arrays = [read(size) for size in header.array_bytes]
-        message = kind.model_validate_json(header.fields, context=arrays)
+        arrays = list(map(read, sizes))
+        message = kind.model_validate_json(fields, context=arrays)
     except (DecodeError, ValidationError) as error:
         raise malformed(sender, kind, "its fields are wrong") from error
     if arrays or rest:
         raise malformed(sender, kind, "it has bytes to spare")
-    return message, _LENGTH_BYTES + length + sum(header.array_bytes)
+    return message, _LENGTH_BYTES + length + sum(sizes)
 
 
-def _is_too_large(header: Header) -> bool:
-    sizes = header.array_bytes
+def _is_too_large(fields: bytes, sizes: list[int]) -> bool:
     return (
         len(sizes) > MAX_ARRAYS
         or sum(sizes) > MAX_MESSAGE_BYTES
-        or (
-            len(header.fields) + 10 * len(sizes) + 100 > MAX_HEADER_BYTES  # with their framing
-        )
+        or len(fields) + 10 * len(sizes) + 100 > MAX_HEADER_BYTES  # with their framing
     )
 
 
