@@ -14,7 +14,8 @@ from horizontal import double_masking, roles, schema, survivors
 from horizontal.core import Algorithm, SiloLostError, Site
 from horizontal.double_masking import Survivors, Unmasking
 from horizontal.secure_sum import Masks, Part
-from unpooled import Horizontal
+from unpooled import FedSGD, Horizontal, LinearModel
+from unpooled.analyst.fitting import task_for
 from unpooled.arrays import Floats, Record
 from unpooled.errors import PolicyError, ProtocolError, SpecError, StoppedError
 from unpooled.job import Job
@@ -248,13 +249,22 @@ def test_the_keys_given_for_a_late_silo_do_not_open_its_part(run):
     assert (sent("s1", Part).words != Masks(keys).hide([np.array(1)]).words).all()
 
 
-@pytest.mark.parametrize("told", [ALL[:2], ("s0", "s0", "s1"), ("s0", "s1", "stranger")])
+@pytest.mark.parametrize(
+    "told",
+    [
+        Survivors(silos=ALL[:2]),
+        Survivors(silos=("s0", "s0", "s1")),
+        Survivors(silos=("s0", "s1", "stranger")),
+        Survivors(silos=ALL[:3], small=("s2",)),
+        Survivors(silos=ALL, small=("s0",)),
+    ],
+)
 def test_a_silo_checks_the_survivors_itself(run, monkeypatch, told):
     unmask = double_masking.Round.unmask
     monkeypatch.setattr(
         double_masking.Round,
         "unmask",
-        lambda self, _, *rest: unmask(self, Survivors(silos=told), *rest),
+        lambda self, true, *rest: unmask(self, told if self._job.me == "s0" else true, *rest),
     )
     with pytest.raises(ProtocolError, match="fewer than 3 of the round's silos"):
         run(rounds(1))
@@ -334,6 +344,20 @@ def test_the_closing_sums_wait_for_no_late_silo(run):
     WOKEN.clear()
     run(driver)
     assert len(run.seen.received("coordinator", Unmasking)) == 6
+
+
+@pytest.mark.parametrize("step", ["_count", "_sums"])
+def test_a_fit_that_loses_a_silo_in_the_holdout_has_no_metrics(step, monkeypatch):
+    def serve_round(worker, driver, call, sits_out):
+        lost = worker.site.job.me == "s0" and call.step == f"horizontal.scores.{step}"
+        survivors.serve_round(worker, driver, call, lost)
+
+    monkeypatch.setattr(roles, "serve_round", serve_round)
+    table = pd.DataFrame({"x": np.arange(100) % 7, "y": np.arange(100) % 2})
+    task = task_for(LinearModel("binary"), Horizontal(label="y", holdout=0.3), FedSGD(rounds=1))
+    model = horizontal_support.run(task, dict.fromkeys(ALL[:4], table), policy=CONSENT)
+    assert model.quality is None
+    assert "A silo was lost or late" in model.withheld
 
 
 def test_the_scheduler_is_told_of_a_silo_that_never_reads(run, monkeypatch):
