@@ -14,7 +14,7 @@ from unpooled.threads import on_cores
 
 _HEADROOM_BITS = 8  # lets digits run to several times m between reductions
 _WINDOW_BITS = 5
-_MAX_TABLE_BYTES = 170 << 20
+_MAX_TABLE_BYTES = 200 << 20
 _ENTRY_COST = 6  # in multiplications: one, and the first touch of its memory
 
 
