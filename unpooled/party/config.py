@@ -1,11 +1,11 @@
 """What each kind of party reads from its config.toml."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import charset_normalizer
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from unpooled.cluster import is_protected
@@ -18,6 +18,7 @@ from unpooled.tasks import ALGORITHMS
 
 CONFIG_NAME = "config.toml"
 S = TypeVar("S", bound=Spec)
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as editors save it, on Windows too
 _SLIPS = [  # the first whose marks are on a line that TOML refuses
     ("“”‘’„", "Use straight quotes."),
     ("\\", "Write / in a path, or put it in 'single quotes'."),
@@ -139,7 +140,8 @@ class CoordinatorConfig(ServerConfig):
 
 def read_toml(path: Path, kind: type[S]) -> S:
     try:
-        return kind(**tomllib.loads(text := _decoded(path.read_bytes())))
+        found = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1)
+        return kind(**tomllib.loads(text := str(found.best())))
     except OSError as error:
         raise SpecError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except tomllib.TOMLDecodeError as error:
@@ -149,16 +151,6 @@ def read_toml(path: Path, kind: type[S]) -> S:
         raise SpecError(f"{path}: {error}. {advice}".strip()) from None
     except (ValueError, SpecError) as error:
         raise SpecError(f"{path}: {_bare(error, kind)}") from None
-
-
-def _decoded(raw: bytes) -> str:
-    """As any editor saves it, on Windows too."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
 
 
 def _bare(error: Exception, kind: type[Spec]) -> str:
