@@ -53,7 +53,7 @@ def checked_ids(key: IdKey, columns: list[Column]) -> Texts:
         advice = "Give each row an id, or remove it."
         refuse_rows(np.flatnonzero(missing), column.name, "no id", advice)
     ids = _join(parts)
-    if len(pc.unique(ids)) < len(ids):
+    if _may_repeat(ids) and len(pc.unique(ids)) < len(ids):
         name, as_written = " + ".join(c.name for c in columns), _join([c.id_cells for c in columns])
         refuse_rows(_repeated(as_written), name, "a duplicate id", "Keep one row for each id.")
         fault = "an id that normalise= makes equal to another"
@@ -78,6 +78,20 @@ def _join(parts: list[Texts]) -> Texts:
 
 def _among(cells: Texts, *words: str) -> Flags:
     return to_numpy(pc.is_in(cells, texts(words)))
+
+
+def _may_repeat(ids: Texts) -> bool:
+    """A quick look at each id's first and last eight bytes, which mostly tell all apart."""
+    _, offsets, data = ids.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(ids) + 1, 8 * ids.offset)
+    text = bytes(data or b"") + bytes(8)
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
+    beyond = (64 - 8 * np.diff(bounds).clip(max=8)).astype(np.uint64)
+    first, last = (
+        words[at] << beyond for at in (bounds[:-1], np.maximum(bounds[1:] - 8, bounds[:-1]))
+    )
+    prints = np.sort(first * np.uint64(0x9E3779B97F4A7C15) + last.byteswap())
+    return bool((prints[1:] == prints[:-1]).any())
 
 
 def _repeated(ids: Texts) -> Ints:
