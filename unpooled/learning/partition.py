@@ -13,7 +13,7 @@ from unpooled.jit import kernel
 from unpooled.learning.tree import MAX_NODES, Splits, Tree
 
 Places = NDArray[np.uint32]
-_AHEAD = 16  # rows that are fetched from memory before their turn
+AHEAD = 32  # rows that are fetched from memory before their turn
 _COLUMNS, _ROWS = 20, 2048  # at a time, so that the cells being added to stay in the first cache
 _STRIDE = 256 + 8  # between columns' cells. A power of two would crowd a few of the cache's sets
 
@@ -63,7 +63,7 @@ def _typed_prefetch(_: Any, array: Any, place: Any) -> Any:
     return types.void(array, place), emit
 
 
-_prefetch: Any = intrinsic(_typed_prefetch)
+prefetch: Any = intrinsic(_typed_prefetch)
 
 
 @kernel
@@ -116,10 +116,10 @@ def _sum_words(
             for first in range(0, width, _COLUMNS):
                 count, block = min(_COLUMNS, width - first), cells[first * _STRIDE :]
                 for place in range(start, min(start + _ROWS, len(rows))):
-                    coming = rows[np.uint64(min(place + _AHEAD, len(rows) - 1))]
-                    _prefetch(words, coming)
-                    _prefetch(bins, coming * width + first)
-                    _prefetch(bins, coming * width + min(first + 3 * _COLUMNS, width) - 1)
+                    coming = rows[np.uint64(min(place + AHEAD, len(rows) - 1))]
+                    prefetch(words, coming)
+                    prefetch(bins, coming * width + first)
+                    prefetch(bins, coming * width + min(first + 3 * _COLUMNS, width) - 1)
                     row = rows[np.uint64(place)]
                     word, at = words[row], row * width + first
                     if word and count == _COLUMNS:  # a known length, so that it is unrolled

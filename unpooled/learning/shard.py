@@ -15,7 +15,7 @@ from unpooled.learning.grower import Sums
 from unpooled.learning.lanes import lanes_for
 from unpooled.learning.losses import Loss
 from unpooled.learning.packing import Scale, draw, draws, pack
-from unpooled.learning.partition import Partition, Places
+from unpooled.learning.partition import AHEAD, Partition, Places, prefetch
 from unpooled.learning.totals import tally
 from unpooled.learning.tree import MAX_NODES, Splits, Tree
 from unpooled.specs import BoostedTrees
@@ -236,7 +236,11 @@ def _sum_into(
         if left and spans[left + 1, 1] - spans[left + 1, 0] < spans[left, 1] - spans[left, 0]:
             small += 1
         count = gradient = hessian = logs = squares = 0
-        for row in order[spans[small, 0] : spans[small, 1]]:
+        rows = order[spans[small, 0] : spans[small, 1]]
+        for place in range(len(rows)):
+            row, coming = rows[place], rows[np.uint64(min(place + AHEAD, len(rows) - 1))]
+            prefetch(gradients, coming)
+            prefetch(hessians, coming)
             g, h = gradients[row], hessians[row]
             count += h > 0
             gradient += int(np.rint(g * per_gradient))
