@@ -8,7 +8,7 @@ from horizontal import fairness, fitted, plug_ins, schema, scores
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled import kept
-from unpooled.errors import DataError, SpecError
+from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
 from unpooled.models.averaged import Parametric, PersonalModel
@@ -101,12 +101,22 @@ def _score(site: Site) -> None:
 def _score_personal(site: Site, model_id: JobId | None) -> tuple[bool, bool]:
     """Whether it has a personal model, and whether that changes any prediction."""
     path, predicted = site.job.models / f"{model_id}.personal.json", site.state.predicted
-    if not path.exists():
+    if not path.exists() or _is_under_budget(site):
         predicted["personal"] = predicted["together"]
         return False, False
     model = read_saved(path, TreeModel | PersonalModel)
     scores.predict(site, model.objective, fitted.margins(site, model, site.held), "personal")
     return True, not np.array_equal(predicted["personal"].means, predicted["together"].means)
+
+
+def _is_under_budget(site: Site) -> bool:
+    """A private job's personal model has no noise, so scoring it is a use of the training rows."""
+    try:
+        if getattr(model := site.state.model, "privacy", None):
+            site.job.source(model.data.dataset)
+    except (PolicyError, SpecError):  # The dataset may have gone, and its budget with it.
+        return True
+    return False
 
 
 @ALGORITHM.step

@@ -28,6 +28,7 @@ class Column(Record):
     edges: list[float]  # of a numeric column: the least value of each bin but the first
     levels: list[str]  # of a category: a bin each. One more bin may hold all the others.
     histogram: list[int | None]
+    limits: dict[str, float] = {}  # if private: the noise, the bounds and the rows beyond them
 
     @property
     def bins(self) -> "pd.Index[str] | pd.IntervalIndex[pd.Interval[float]]":
@@ -73,7 +74,12 @@ class Description(HorizontalResult):
                 "std": np.sqrt(variance),
             },
             names,
-        ).join(pd.DataFrame([column.quantiles for column in self.columns], names, shares))
+        ).join(
+            [
+                pd.DataFrame([column.quantiles for column in self.columns], names, shares),
+                pd.DataFrame([column.limits for column in self.columns], names),
+            ]
+        )
 
     def histogram(self, name: str) -> "pd.Series[int]":
         """Rows by range or level. A small bin is merged into another. One is NA if it would

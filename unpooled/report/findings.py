@@ -75,7 +75,10 @@ def columns(result: object) -> Iterator[Part]:
     if isinstance(result, Description):
         yield Table(result.summary().drop(columns=["missing", "variance"]), extras=["kind"])
         if result.privacy:
-            yield "Every figure carries noise. Levels that were not declared count as missing."
+            yield (
+                "Every figure carries noise. In the mean and the spread, a value beyond low or "
+                "high counts as that bound. Levels that were not declared count as missing."
+            )
         else:
             yield f"A dash does not apply, or could tell of under {result.min_rows} rows."
         for cross in result.crosses:
