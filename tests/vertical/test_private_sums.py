@@ -331,6 +331,23 @@ def test_stopping_early_wastes_little_and_leaves_the_link_clean(used):
     assert sent <= 2 * 40 * (used // 27 + 2)
 
 
+def test_paced_pads_leave_when_nudged_or_awaited(monkeypatch):
+    monkeypatch.setattr(private_sums, "_PACED_ROWS", 5)
+    bins, words, seen = some_bins(40), some_words(30, 40), Transcripts()
+
+    def first(link):
+        with vector_holder([link], rows=40, cells=[8], vectors=30, paced=True) as sums:
+            sums.nudge()
+            while len(seen.received("b", EncryptedPads)) < 2:
+                time.sleep(0.01)
+            time.sleep(0.1)
+            assert len(seen.received("b", EncryptedPads)) == 2
+            return sums.shares(words)[0]
+
+    found = run_pair(first, roles(bins, COUNTS, words)[1], seen)
+    assert np.array_equal(sum(found), plain_sums(bins, COUNTS, words))
+
+
 def test_the_bin_holder_may_leave_first():
     def first(link):
         with vector_holder([link], rows=9, cells=[8], vectors=1000) as sums:

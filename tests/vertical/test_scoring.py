@@ -5,7 +5,7 @@ from joined_tables import MODEL, THREE, Pooled, fit, people, score, spread
 
 from unpooled.errors import DataError, OverlapError, SpecError
 from unpooled.specs import BoostedTrees
-from vertical import scoring
+from vertical import scored_rows, scoring
 
 SPEC = BoostedTrees("multiclass", n_estimators=3, max_depth=3, max_bin=8)
 UNLABELLED = {**THREE, "bank": ["age"]}
@@ -37,7 +37,8 @@ def test_new_rows_come_in_the_label_holders_order_with_nan_where_unmatched(home,
 
 def test_blocks_of_rows_and_trees_change_nothing(home, pooled, tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "_MOST_TREES", 4)
-    monkeypatch.setattr(scoring, "_MOST_PATHS", 4 * 37)
+    monkeypatch.setattr(scoring, "_MOST_PATHS", 4 * 17)
+    monkeypatch.setattr(scored_rows, "_MOST_PATHS", 100)
     frame = people(rows=160, seed=6)
     scores = score_new(frame, home, tmp_path)
     np.testing.assert_allclose(scores.loc[frame.id], pooled.predict(frame))

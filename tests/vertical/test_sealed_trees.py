@@ -14,6 +14,7 @@ from unpooled.policy import Policy
 from unpooled.specs import BoostedTrees, Vertical
 from unpooled.tables import held_out, read
 from unpooled.tasks import FitSealedTrees
+from vertical import scored_rows
 from vertical.sealed import gradients, plan, roles, scoring, splitting
 
 SMALL = {"n_estimators": 3, "max_depth": 3, "max_bin": 8, "learning_rate": 0.5}
@@ -27,10 +28,11 @@ def overview(monkeypatch):
 
 @pytest.mark.parametrize(
     ("objective", "layout", "bits"),
-    [("binary", TWO, 17), ("binary", FOUR, 29), ("regression", THREE, 17), ("poisson", TWO, 29)],
+    [("binary", TWO, 22), ("binary", FOUR, 29), ("regression", THREE, 17), ("poisson", TWO, 29)],
 )
 def test_every_step_is_the_twins(objective, layout, bits, overview, tmp_path, monkeypatch):
-    """With 17 bits, a row has as few units as in a table of a million rows."""
+    """With 17 bits, a row has as few units as in a table of a million rows. With 22, they just
+    fit the narrow lookup."""
     monkeypatch.setattr(gradients, "SUM_BITS", bits)
     sources = spread(people(objective), layout, tmp_path)
     result = fit(BoostedTrees(objective, **SMALL), sources, tmp_path)
@@ -105,7 +107,10 @@ def test_classes_are_fitted_one_against_the_rest(overview, tmp_path):
     assert (chances.idxmax(axis=1) == frame.y[chances.index]).mean() > 0.7
 
 
-def test_scores_are_the_sums_of_the_leaves_and_give_the_holdouts_metrics(overview, tmp_path):
+def test_scores_are_the_sums_of_the_leaves_and_give_the_holdouts_metrics(
+    overview, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(scored_rows, "_MOST_PATHS", 100)  # so they are scored in parts
     frame = people()
     sources = spread(frame, THREE, tmp_path)
     result = fit(BoostedTrees("binary", **SMALL), sources, tmp_path, {"holdout": 0.3})

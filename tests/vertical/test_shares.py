@@ -61,6 +61,27 @@ def test_long_selects_do_not_wait_for_each_other():
     np.testing.assert_array_equal(compute(shares.select, bit, x), x * bit[:, None])
 
 
+def test_a_select_can_leave_out_top_bytes():
+    bit, x = uniform(50, np.bool_), uniform((50, 2), np.uint64)
+    found = compute(lambda pair, bit, x: shares.select(pair, bit, x, octets=12), bit, x)
+    wanted = x * bit[:, None]
+    np.testing.assert_array_equal(found.view(np.uint32)[:, :3], wanted.view(np.uint32)[:, :3])
+
+
+def test_transfers_made_during_waits_serve_a_later_step():
+    def role(pair, bit, x):
+        shares.select(pair, bit, x)
+        for _ in range(3):
+            shares.is_negative(pair, x[:1], 25)
+        blocks = pair._chosen.blocks, pair._offered.blocks
+        chosen = shares.select(pair, bit[:100_000], x[:100_000])
+        assert (pair._chosen.blocks, pair._offered.blocks) == blocks
+        return chosen
+
+    bit, x = uniform(700_000, np.bool_), uniform(700_000, np.uint32)
+    np.testing.assert_array_equal(compute(role, bit, x), (x * bit)[:100_000])
+
+
 def test_select_on_bits_that_one_party_knows():
     holds = np.array([[True, False, True], [False, True, True]])
     own, x = uniform((2, 3, 40), np.bool_) & holds[..., None], uniform((3, 40), np.uint32)
