@@ -37,7 +37,7 @@ class NeuralNetwork(_Settings):
     hidden: tuple[Annotated[int, Field(ge=1, le=1024)], ...] = Field(
         default=(32,), min_length=1, max_length=8
     )
-    ridge: float = Field(default=1e-3, ge=0)
+    ridge: float | None = Field(default=None, ge=0)  # by default 5/rows, and at least 0.001
     seed: Seed = 0
 
 

@@ -9,10 +9,11 @@ from horizontal import fitted
 from horizontal.averaging import local, preparation, rules
 from horizontal.averaging.rules import Outcome, Round
 from horizontal.core import Algorithm, Silos
-from unpooled.arrays import Record
+from unpooled.arrays import Floats, Record
 from unpooled.errors import DataError
 from unpooled.models.averaged import AveragedModel, Form
-from unpooled.strategies import Ditto
+from unpooled.specs import LinearModel
+from unpooled.strategies import Ditto, LinearSVM, QFedAvg, Strategy
 from unpooled.tasks import FitAveraged
 
 ALGORITHM = Algorithm(preparation.STEPS, local.STEPS, rules.STEPS, fitted.STEPS)
@@ -35,25 +36,18 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
     silos.broadcast(preparation.load, plan)
 
     # 2 and 3. Train at some silos, and combine their updates.
-    wanted = max(math.ceil(strategy.fraction * len(job.silos) - 1e-9), silos.min_silos + plan.thin)
     for number in range(done.next.number, strategy.rounds):
         job.progress("training", number, strategy.rounds)
-        before, present = job.links.traffic, silos.present
-        picks = np.random.default_rng([task.seed, number]).permutation(len(present))[:wanted]
-        outcome = rules.combine(silos, strategy, [present[at] for at in sorted(picks)], done.next)
+        before = job.links.traffic
+        outcome = rules.combine(silos, strategy, sample(silos, task, number, plan.thin), done.next)
         done = _after(done, outcome, plan.scale, job.links.traffic - before)
         # Every round: summed again with one more silo, a round would give its update away.
         job.checkpoint("rounds", done)
-    facts["warnings"] += _warnings(done, min(wanted, len(job.silos)) - plan.thin)
+    facts["warnings"] += _warnings(done, _wanted(silos, strategy, plan.thin) - plan.thin)
+    facts["warnings"] += _unsettled(done.history, task, len(job.silos))
 
     # 4. Leave each silo its personal model, and a copy of the global one.
-    if isinstance(strategy, Ditto):
-        job.progress("personalising", 0, 1)
-        silos.broadcast(local.keep_personal, done.next.parameters)
-        if late := len(job.silos) - len(silos.roll_call()):
-            facts["warnings"] += [
-                f"{late} silos were away at the end, and may have no personal model."
-            ]
+    facts["warnings"] += personalise(silos, strategy, done.next.parameters)
     model = AveragedModel(
         **facts,
         **{name: getattr(plan, name) for name in Form.model_fields},
@@ -64,6 +58,27 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
         history=done.history,
     )
     return fitted.finish(silos, model)
+
+
+def sample(silos: Silos, task: FitAveraged, number: int, spare: int = 0) -> list[str]:
+    """A round's silos: at least `spare` more than the policies' minimum, where there are."""
+    order = np.random.default_rng([task.seed, number]).permutation(len(present := silos.present))
+    return [present[at] for at in sorted(order[: _wanted(silos, task.strategy, spare)])]
+
+
+def personalise(silos: Silos, strategy: Strategy, parameters: Floats) -> list[str]:
+    """Ditto's last step. Gives any warning."""
+    if not isinstance(strategy, Ditto):
+        return []
+    silos.job.progress("personalising", 0, 1)
+    silos.broadcast(local.keep_personal, parameters)
+    late = len(silos.job.silos) - len(silos.roll_call())
+    return [f"{late} silos were away at the end, and may have no personal model."] if late else []
+
+
+def _wanted(silos: Silos, strategy: Strategy, spare: int) -> int:
+    count = len(silos.job.silos)
+    return min(count, max(math.ceil(strategy.fraction * count - 1e-9), silos.min_silos + spare))
 
 
 def _after(done: Progress, outcome: Outcome, scale: float, traffic: int) -> Progress:
@@ -95,7 +110,21 @@ def _warnings(done: Progress, called: int) -> list[str]:
         )
     if lost == len(counts):
         raise DataError(" ".join(["Nothing was learned.", *found]))
-    losses = [loss for loss in done.history["loss"] if not math.isnan(loss)]
-    if losses[-1] > 2 * losses[0]:
-        found.append("The loss more than doubled. Lower learning_rate=, or set robust=.")
     return found
+
+
+def _unsettled(history: dict[str, list[float]], task: FitAveraged, silos: int) -> list[str]:
+    """What the losses tell of a fit that has diverged, or has stopped short."""
+    losses, counts = np.array(history["loss"]), np.array(history["silos"])
+    losses, same_rows = losses[counts > 0], (counts[counts > 0] == silos).all()
+    # Under a rule or q-FFL, the mean loss is not what training makes least.
+    watched = same_rows and not (task.strategy.robust or isinstance(task.strategy, QFedAvg))
+    if losses[-1] > (losses.min() + 0.05 * losses[0] if watched else 2 * losses[0]):
+        return ["The loss rose. Lower learning_rate=, or set robust=."]
+    # SGD's noise also fades with the rate, but not so evenly. A network's loss never quite stops.
+    later = losses[(len(losses) - 1) // 2 :]
+    little = 0.03 if isinstance(task.spec, LinearModel | LinearSVM) else 0.25
+    falls = (np.diff(later) < 0).all() and later[0] - later[-1] >= little * (losses[0] - later[-1])
+    if falls or (watched and np.ptp(losses[len(losses) * 9 // 10 :]) > 0.05 * losses[0]):
+        return ["It has not converged: the loss was still moving. Raise rounds=."]
+    return []

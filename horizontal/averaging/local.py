@@ -25,7 +25,7 @@ class Trained(NamedTuple):
 
 def learning_rate(strategy: Strategy, plan: Plan, number: int) -> float:
     """The default is the inverse of the Hessian's trace, so that no direction overshoots."""
-    trace = plan.curvature * (1 + plan.variances.sum()) + plan.spec.ridge
+    trace = plan.curvature * (1 + plan.variances.sum()) + plan.ridge
     rate = strategy.learning_rate or 1 / trace
     return float(rate * (1 - number / strategy.rounds) if strategy.decay else rate)
 

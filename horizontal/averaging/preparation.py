@@ -22,6 +22,7 @@ from unpooled.tasks import FitAveraged
 STEPS = Algorithm(schema.STEPS, moments.STEPS)
 MAX_PARAMETERS = 1_000_000
 MAX_CELLS = 2**29  # rows times terms at one silo, at 8 bytes each
+_LEAST_RIDGE, _TOTAL_RIDGE = 1e-3, 5.0
 
 
 class Plan(Form):
@@ -30,12 +31,21 @@ class Plan(Form):
     variances: Floats  # of the standardised terms
     weight: float  # of all rows
     thin: int  # silos with too few rows to hide another's update
+    rows: int = 0  # of all silos, where they are counted
+    exposure: float = 1.0  # for counts, the mean of the offset's exponential
+
+    @property
+    def ridge(self) -> float:
+        """By default a network is held back the more, the fewer rows it could learn by heart."""
+        if self.spec.ridge is not None:
+            return self.spec.ridge
+        return max(_LEAST_RIDGE, _TOTAL_RIDGE / (self.rows or np.inf))
 
     @property
     def curvature(self) -> float:
         """Of a row's loss in its margin, where training starts."""
         if self.objective == "poisson":
-            return float(np.exp(self.centre))
+            return float(np.exp(self.centre)) * self.exposure
         return 0.25 if self.objective == "binary" else 0.5 if self.classes else 1.0
 
     def start(self) -> Floats:
@@ -52,7 +62,7 @@ class Plan(Form):
         return start
 
     def problem(self) -> Problem:
-        learner, ridge = self.learner(), np.full(self.start().shape, self.spec.ridge)
+        learner, ridge = self.learner(), np.full(self.start().shape, self.ridge)
         loss: LossName = "hinge" if isinstance(self.spec, LinearSVM) else self.objective
         if not isinstance(learner, Dense):
             return Problem(learner, loss, ridge)
@@ -104,6 +114,8 @@ def prepare(silos: Silos, task: FitAveraged) -> tuple[Plan, dict[str, Any]]:
         "terms": terms.model_copy(update={"scale": terms.scale * units}),
         "centre": centre,
         "scale": spread if objective == "regression" and spread else 1.0,
+        "exposure": labels[1] / weight if objective == "poisson" else 1.0,
+        "rows": agreed.rows,
     }
     variances = np.maximum(squares - means**2, 0) / units**2
     plan = Plan(**dict(form) | changed, variances=variances, weight=weight, thin=thin)
@@ -133,16 +145,18 @@ def _spreads(site: Site, form: Form, centre: float) -> tuple[float, Floats, Floa
 
 @STEPS.step
 def load(site: Site, plan: Plan) -> None:
-    """It needs only `site.state.schema`, so a plan may also come from public bounds."""
     _admit(site)
     plan = plan.model_copy(update={"spec": task_of(site).spec, "columns": site.state.schema})
     y, weight, offset, _ = schema.read_target(site, site.table, plan.objective)
+    site.state.local = local_of(plan, _inputs(site, plan), y, weight, offset)
+
+
+def local_of(plan: Plan, x: Floats, y: Floats, weight: Floats, offset: Floats) -> Local:
     offset = offset + plan.centre
     if plan.objective == "regression":
         y, offset = (y - offset) / plan.scale, np.zeros(len(y))
-    relative = weight * len(y) / (weight.sum() or 1)
-    rows = Rows(_inputs(site, plan), np.array(y), relative, offset)
-    site.state.local = Local(plan, plan.problem(), rows, min(1, weight.sum() / plan.weight))
+    rows = Rows(x, np.array(y), weight * len(y) / (weight.sum() or 1), offset)
+    return Local(plan, plan.problem(), rows, min(1, weight.sum() / (plan.weight or 1)))
 
 
 def _inputs(site: Site, form: Form) -> Floats:

@@ -56,7 +56,7 @@ class Tally(NamedTuple):
 
 class Shown(Record):
     update: Floats  # empty if it has none
-    loss: float | None  # None if it has no rows
+    loss: float | None  # None if it has too few rows
 
 
 def combine(silos: Silos, strategy: Strategy, among: Sequence[str], asked: Round) -> Outcome:
@@ -208,6 +208,8 @@ def _quantise(site: Site, silos: int, reach: float) -> tuple[Words, Floats]:
 def _show(site: Site, asked: Round) -> Shown:
     if not task_of(site).strategy.shows_updates:
         raise PolicyError("It was asked to show its update, which this job does not allow.")
+    if site.table.rows < site.job.policy.min_rows:  # their update would spell them out
+        return Shown(update=np.zeros(0), loss=None)
     if trained := local.train(site, asked.number, asked.parameters):
         return Shown(update=trained.update, loss=trained.loss)
-    return Shown(update=np.zeros(0), loss=np.nan if site.table.rows else None)
+    return Shown(update=np.zeros(0), loss=np.nan)

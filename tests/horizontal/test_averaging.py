@@ -127,13 +127,36 @@ def test_an_outlier_does_not_make_it_diverge(objective):
     frame.loc[0, "a"] = 1e12
     model = fit(LinearModel(objective), FedAvg(rounds=8, batch_size=4), dealt(frame))
     assert model.history["loss"][-1] < 0.9 * model.history["loss"][0]
-    assert not model.warnings
+    assert all("not converged" in warning for warning in model.warnings)
 
 
 def test_a_fit_that_diverges_says_so():
     tables = dealt(table("regression"))
     model = fit(LinearModel("regression"), FedSGD(rounds=10, learning_rate=2.5), tables)
-    assert "The loss more than doubled" in model.warnings[0]
+    assert "The loss rose" in model.warnings[0]
+
+
+def test_a_fit_that_stops_short_says_so():
+    tables = dealt(table())
+    assert "not converged" in fit(BINARY, FedSGD(rounds=10), tables).warnings[0]
+    assert not fit(BINARY, FedAvg(rounds=10), tables).warnings
+
+
+def test_the_unit_of_the_exposure_does_not_matter():
+    frame = table("poisson")
+    fits = [
+        fit(LinearModel("poisson"), FedSGD(rounds=5), dealt(frame.assign(o=unit)), {"offset": "o"})
+        for unit in (0.0, 8.0)
+    ]
+    np.testing.assert_allclose(*(each.parameters for each in fits), atol=1e-6)
+
+
+def test_a_network_does_not_learn_a_small_table_by_heart():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(2150, 8)), columns=list("abcdefgh"))
+    frame["y"] = 1 * (frame.a + random.logistic(size=2150) > 0)
+    model, new = fit(NeuralNetwork("binary"), FedAvg(rounds=30), dealt(frame[:150])), frame[150:]
+    assert log_loss(new.y, model.predict(new)) < np.log(2)
 
 
 def test_the_svm_is_scikit_learns():
@@ -264,6 +287,13 @@ def test_a_spoiled_total_costs_only_its_round(monkeypatch):
     assert np.abs(model.parameters).max() < 3
 
 
+def test_no_update_is_shown_that_rests_on_a_few_rows():
+    tables = dealt(table()) | {"s3": table(rows=9, seed=1)}
+    model = fit(BINARY, FedSGD(rounds=2, robust=Median()), tables)
+    assert model.history["silos"] == [3, 3]
+    assert "each silo's own updates" in model.learned()["coordinator"]
+
+
 def test_updates_are_shown_only_by_consent_and_as_signed(monkeypatch):
     tables = dealt(table())
     with pytest.raises(PolicyError, match="'updates'"):
@@ -307,6 +337,7 @@ def test_a_fraction_never_goes_below_the_policies_minimum():
     for fraction, silos in (0.5, 4), (0.01, 3):
         model = fit(BINARY, FedAvg(rounds=2, fraction=fraction), tables)
         assert model.history["silos"] == [silos] * 2
+        assert "Some rounds lacked a silo" in model.learned()["coordinator"]
 
 
 def test_a_new_attempt_goes_on_from_the_last_round(tmp_path, monkeypatch):

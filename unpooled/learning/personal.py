@@ -65,7 +65,7 @@ def personalise(
             for place, each in enumerate(STRENGTHS):
                 found = solve(training, anchor, each, found)
                 scores[place] += problem.of_rows(found, validation)[0].sum()
-    losses = np.nan_to_num(losses, nan=np.inf)
+    losses = np.nan_to_num(losses, nan=1e290, posinf=1e290)
     if problem.loss == "regression":  # a log-likelihood is in units of the errors' variance
         losses /= max(2 * losses.min() / np.count_nonzero(folds < used), 1e-12)
     best = divmod(int(losses.argmin()), len(STRENGTHS))

@@ -11,7 +11,7 @@ from unpooled.errors import SpecError
 from unpooled.learning.dense import Dense
 from unpooled.learning.descent import Learner, with_reference
 from unpooled.learning.glm import Terms
-from unpooled.models.evaluation import Fitted
+from unpooled.models.evaluation import Fitted, driver_of
 from unpooled.models.linear import Linear
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, offsets, predictions
@@ -144,7 +144,11 @@ class AveragedModel(Parametric, Fitted):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.strategy.shows_updates:
-            learned["whoever sees the totals"] = "By consent, each silo's own updates and losses."
+            learned[driver_of(self)] += " By consent, also each silo's own updates and losses."
+        elif not self.privacy and min(self.history["silos"]) < len(self.silos):
+            learned[driver_of(self)] += (
+                " Some rounds lacked a silo, which can tell its rows, and roughly its update."
+            )
         return learned
 
 
