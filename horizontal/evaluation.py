@@ -4,20 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from horizontal import fairness, fitted, plug_ins, schema, scores
+from horizontal import fairness, fitted, schema, scores
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled import kept
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
-from unpooled.models.averaged import Parametric, PersonalModel
+from unpooled.models.averaged import PersonalModel
 from unpooled.models.evaluation import Evaluation, Trained
 from unpooled.models.outside import Portable, unpack
 from unpooled.models.saved import read_saved
 from unpooled.models.schema import offsets
 from unpooled.models.trees import TreeModel, monotone_signs
-from unpooled.strategies import PlugInModel
 from unpooled.tables import held_out
 from unpooled.tasks import Baseline, Evaluate, JobId
 
@@ -38,9 +37,9 @@ def evaluate(silos: Silos, task: Evaluate) -> Evaluation:
         pooled.append("alone")
     spread, notes = list(pooled), []
     # Personal less together is a sum over only those silos at which the two differ.
-    personal, differing = silos.sum(_score_personal, task.model)
+    personal, changed, differing = silos.sum(_score_personal, task.model, silos.min_rows)
     if personal:
-        least = 0 if task.by_silo or not differing else silos.min_silos
+        least = 0 if task.by_silo or not changed else silos.min_silos
         if differing >= least:
             pooled.append("personal")
         if differing >= (least and least + fairness.MORE_SILOS):
@@ -84,8 +83,6 @@ def _load(site: Site, model_id: JobId | None, outside: bytes | None) -> None:
         model = site.job.load_piece(model_id, Piece).model
     if model is None:
         raise SpecError("The job names no model. Submit it again.")
-    if isinstance(model, Parametric) and isinstance(model.spec, PlugInModel):
-        plug_ins.check_allowed(site.job.policy, model.spec.name)
     site.state.model, site.state.schema = model, model.columns
     if site.data.holdout is None:
         site.held = site.table
@@ -98,15 +95,16 @@ def _score(site: Site) -> None:
 
 
 @ALGORITHM.step
-def _score_personal(site: Site, model_id: JobId | None) -> tuple[bool, bool]:
-    """Whether it has a personal model, and whether that changes any prediction."""
+def _score_personal(site: Site, model_id: JobId | None, rows: int) -> tuple[bool, bool, bool]:
+    """Whether it has a personal model, and whether that changes any prediction, and `rows`."""
     path, predicted = site.job.models / f"{model_id}.personal.json", site.state.predicted
     if not path.exists() or _is_under_budget(site):
         predicted["personal"] = predicted["together"]
-        return False, False
+        return False, False, False
     model = read_saved(path, TreeModel | PersonalModel)
     scores.predict(site, model.objective, fitted.margins(site, model, site.held), "personal")
-    return True, not np.array_equal(predicted["personal"].means, predicted["together"].means)
+    changed = (predicted["personal"].means != predicted["together"].means).any(axis=0).sum()
+    return True, changed > 0, changed >= rows
 
 
 def _is_under_budget(site: Site) -> bool:

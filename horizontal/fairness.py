@@ -1,6 +1,7 @@
 """How a model's quality varies from silo to silo. See docs/evaluation.md."""
 
 from collections import defaultdict
+from secrets import SystemRandom
 
 import numpy as np
 
@@ -14,6 +15,8 @@ STEPS = Algorithm()
 # The mean and the spread are two more equations in the silos' own values, beside the pooled metric.
 MORE_SILOS = 2
 _HIGH_IS_GOOD = {"auc", "accuracy"}
+# Those two are fractions with a silo's own denominator, which an exact sum could be parted into.
+_BLUR = 0.001
 Spreads = dict[Trained, dict[str, Spread]]
 
 
@@ -39,7 +42,10 @@ def over_silos(
         means, squares = silos.sum(_moments, shown, silos.min_rows) / counts
         deviations = np.sqrt(np.maximum(squares - means**2, 0))
         for (how, metric), count, mean, sd in zip(shown, counts, means, deviations, strict=True):
-            spreads[how][metric] = Spread(silos=count, mean=mean, spread=sd)
+            mean = min(1, mean) if metric in _HIGH_IS_GOOD else mean
+            reach = sd * np.sqrt(count - 1)  # no value lies further off (Samuelson's inequality)
+            bound = max(0, mean - reach) if metric in _HIGH_IS_GOOD else mean + reach
+            spreads[how][metric] = Spread(silos=count, mean=mean, spread=sd, at_worst=bound)
     return dict(spreads), {}
 
 
@@ -83,7 +89,9 @@ def _counted(site: Site, pairs: list[tuple[Trained, str]], min_rows: int) -> Fla
 @STEPS.step
 def _moments(site: Site, pairs: list[tuple[Trained, str]], min_rows: int) -> Floats:
     own = _summable(site, min_rows)
-    values = np.array([own.get(how, {}).get(metric, 0.0) for how, metric in pairs])
+    values = np.array([own.get(how, {}).get(metric, np.nan) for how, metric in pairs])
+    blur = [SystemRandom().uniform(-_BLUR, _BLUR) * (name in _HIGH_IS_GOOD) for _, name in pairs]
+    values = np.nan_to_num(values + blur)
     return np.array([values, values**2])
 
 

@@ -40,7 +40,7 @@ def test_the_spread_from_sums_is_that_of_the_silos_own_metrics():
         simulation.personalise(model, max_rounds=5)
         found, personal = simulation.evaluate(model, "test"), simulation.personal(model)
     table = found.fairness()
-    assert list(table) == ["silos", "mean", "spread"]
+    assert list(table) == ["silos", "mean", "spread", "at_worst"]
     assert (
         list(table.loc["auc"].index) == list(found.summary()) == ["alone", "together", "personal"]
     )
@@ -50,8 +50,24 @@ def test_the_spread_from_sums_is_that_of_the_silos_own_metrics():
         areas = [sk.roc_auc_score(*pair) for pair in pairs[:5]]
         losses = [sk.log_loss(*pair, labels=[False, True]) for pair in pairs[:6]]
         for metric, values in (("auc", areas), ("log_loss", losses)):
-            expected = len(values), np.mean(values), np.std(values)
-            np.testing.assert_allclose(table.loc[metric, how], expected)
+            *shown, bound = table.loc[metric, how]
+            error = np.abs(np.subtract(shown, (len(values), np.mean(values), np.std(values)))).max()
+            if metric == "auc":  # blurred
+                assert 1e-12 < error <= 0.001
+                assert 0 < bound <= min(values) + 0.001
+            else:
+                assert error < 1e-7
+                assert bound >= max(values)
+
+
+def test_personal_metrics_do_not_rest_on_a_few_rows():
+    silos = differing("binary", 6, 3)
+    for silo in ("s0", "s1", "s2"):
+        silos[silo]["test"] = silos[silo]["test"][:2]
+    with Simulation(silos) as simulation:
+        model = simulation.fit(BoostedTrees("binary", **TREES), DATA)
+        simulation.personalise(model, max_rounds=5)
+        assert simulation.evaluate(model, "test", alone=None).personal is None
 
 
 @pytest.mark.parametrize(("count", "odd", "pooled"), [(4, 4, True), (5, 3, True), (5, 2, False)])

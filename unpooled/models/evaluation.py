@@ -73,6 +73,7 @@ class Spread(Record):
     silos: int
     mean: float
     spread: float  # the standard deviation
+    at_worst: float | None = None  # a bound, which follows from those three
     worst: float | None = None  # these two only by consent
     worst_silo: str | None = None
 
@@ -111,7 +112,7 @@ class Evaluation(HorizontalResult):
         return self.together.calibration()
 
     def fairness(self) -> "pd.DataFrame":
-        """By metric and model, over the silos: mean and spread, and by consent the worst."""
+        """By metric and model, over the silos: mean, spread, and the worst or a bound on it."""
         import pandas as pd
 
         rows = [
