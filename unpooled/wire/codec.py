@@ -35,16 +35,16 @@ def encode(message: Record) -> list[memoryview]:
     return [memoryview(len(raw).to_bytes(_LENGTH_BYTES) + raw), *(array.data for array in arrays)]
 
 
-def chunks(parts: Iterable[memoryview]) -> Iterator[bytes]:
+def chunks(parts: Iterable[memoryview], most: int = CHUNK_BYTES) -> Iterator[bytes]:
     pending: list[memoryview] = []
-    room = CHUNK_BYTES
+    room = most
     for part in parts:
         while len(part) >= room:
             yield b"".join([*pending, part[:room]])
-            pending, part, room = [], part[room:], CHUNK_BYTES
+            pending, part, room = [], part[room:], most
         pending.append(part)
         room -= len(part)
-    if room < CHUNK_BYTES:
+    if room < most:
         yield b"".join(pending)
 
 

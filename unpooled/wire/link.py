@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from unpooled.arrays import Record
 from unpooled.errors import ProtocolError
-from unpooled.wire.codec import M, chunks, decode, encode, malformed
+from unpooled.wire.codec import CHUNK_BYTES, M, chunks, decode, encode, malformed
 
 Shape = tuple[int | None, ...]
 TAG_BYTES, _NONCE_BYTES = 16, 12
@@ -80,6 +80,7 @@ class Link:
 
     def __init__(self, links: Links, peer: str, lane: str) -> None:
         self.peer, self.sent, self.received = peer, 0, 0
+        self.chunk_bytes = CHUNK_BYTES  # smaller ones cost more work, but clear the relay sooner
         self._links, self._lane = links, lane
         self._sealer = AESGCM(links.shared_key(peer, "link", links.me, peer, lane))
         self._opener = AESGCM(links.shared_key(peer, "link", peer, links.me, lane))
@@ -96,7 +97,7 @@ class Link:
         parts = encode(message)
         self.sent += (size := sum(map(len, parts)))
         self._links.observe(Crossing("sent", self.peer, self._lane, message, size))
-        for chunk in chunks(parts):
+        for chunk in chunks(parts, self.chunk_bytes):
             self._links.transport.put(self.peer, self._lane, self._seal(chunk))
 
     def recv(self, kind: type[M], **shapes: Shape) -> M:
