@@ -73,10 +73,8 @@ def test_transfers_made_during_waits_serve_a_later_step():
         shares.select(pair, bit, x)
         for _ in range(3):
             shares.is_negative(pair, x[:1], 25)
-        blocks = pair._chosen.blocks, pair._offered.blocks
-        chosen = shares.select(pair, bit[:100_000], x[:100_000])
-        assert (pair._chosen.blocks, pair._offered.blocks) == blocks
-        return chosen
+        assert min(pair._chosen.held, pair._offered.held) > 100_000
+        return shares.select(pair, bit[:100_000], x[:100_000])
 
     bit, x = uniform(700_000, np.bool_), uniform(700_000, np.uint32)
     np.testing.assert_array_equal(compute(role, bit, x), (x * bit)[:100_000])
