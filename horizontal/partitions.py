@@ -5,8 +5,8 @@ Any other gets the whole table in the silo's process. See docs/cluster.md.
 """
 
 import operator
-import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
 from pathlib import Path
@@ -21,7 +21,7 @@ from unpooled import cluster, kept
 from unpooled.arrays import Floats, Ints
 from unpooled.errors import DataError
 from unpooled.job import Job
-from unpooled.source import Source, check_unchanged, digest_of
+from unpooled.source import Source, digest_of, unchanged
 from unpooled.specs import Horizontal
 from unpooled.tables import Table, held_out, read
 from unpooled.tables.arrow import Texts, take
@@ -108,16 +108,14 @@ def open_rows(job: Job, data: Horizontal, seed: int, algorithm: Algorithm) -> tu
     source = job.source(data.dataset)
     if unmarked(algorithm) or not Path(source).is_dir() or not cluster.workers():
         return _hold_out(kept.table(source), data, seed)
-    digest, shares = digest_of(source), shares_of(Path(source).absolute(), cluster.workers())
     columns = getattr(source, "columns", None)
     known = SimpleNamespace(me=job.me, silos=job.silos, policy=job.policy)
-    parts = _Parts(
-        cluster.settle(
+    with unchanged(source):
+        loaders = [
             partial(_load, known, data, share, columns, list(map(digest_of, share.rows)))
-            for share in shares
-        )
-    )
-    check_unchanged(source, digest)
+            for share in shares_of(Path(source).absolute(), cluster.workers())
+        ]
+    parts = _Parts(cluster.settle(loaders))
     for name in sorted(set().union(*parts.each(_text_columns))):
         _type_alike(parts, name)
 
@@ -148,15 +146,17 @@ def _hold_out(table: Table, data: Horizontal, seed: int) -> tuple[Table, Table]:
 def _load(
     job: Any, data: Horizontal, share: Share, columns: tuple[str, ...] | None, digests: list[str]
 ) -> _Part:
-    table = read(Source(share.folder, columns), share=share)
-    for file, digest in zip(share.rows, digests, strict=True):
-        if digest_of(file) != digest:
-            raise DataError(
-                f"{share.folder.name} differs between the silo and a worker of its cluster. "
-                "Its operator must give them the same files.",
-                detail=os.fspath(file),
-            )
-    return _Part(job, data, table)
+    with ExitStack() as reading:
+        for file, digest in zip(share.rows, digests, strict=True):
+            try:
+                reading.enter_context(unchanged(Source(file, None, digest)))
+            except DataError as error:
+                raise DataError(
+                    f"{share.folder.name} differs between the silo and a worker of its cluster. "
+                    "Its operator must give them the same files, at the same path.",
+                    detail=f"{file}: {error}",
+                ) from None
+        return _Part(job, data, read(Source(share.folder, columns), share=share))
 
 
 def _text_columns(part: _Part) -> set[str]:

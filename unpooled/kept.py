@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from unpooled.job import Job
-from unpooled.source import check_unchanged, digest_of, version_of
+from unpooled.source import Source, unchanged, version_of
 from unpooled.tables import Table, read
 from unpooled.wire.codec import M
 
@@ -27,7 +25,7 @@ class _Entry(NamedTuple):
     path: Path
     version: object
     value: Any
-    size: int
+    size: Callable[[], int]  # a table's grows as jobs work out its levels, numbers and ids
 
 
 _entries: dict[object, _Entry] = {}  # the last used comes last
@@ -38,27 +36,32 @@ _lock = threading.Lock()
 def table(
     source: os.PathLike[str], text: Iterable[str] = (), only: Iterable[str] | None = None
 ) -> Table:
-    """As `read`. Ask `job.source` each time, so that the policy and the audit log see every use."""
-    text, only = tuple(text), None if only is None else tuple(only)
-    digest = digest_of(source)
+    """As `read`, but perhaps with more columns than `only`.
 
-    def load() -> tuple[Table, int]:
-        loaded = read(source, text=text, only=only)
-        check_unchanged(source, digest)
-        return loaded, _most_bytes(loaded)
+    Ask `job.source` each time, so that the policy and the audit log see every use.
+    """
+    text, wanted = tuple(text), None if only is None else frozenset(only)
+
+    def load() -> tuple[Table, Callable[[], int]]:
+        with unchanged(known):
+            loaded = read(known, text=text, only=wanted)
+        return loaded, loaded.size
 
     # By content, since a query's rows come in a new file for each job.
-    request = getattr(source, "columns", None), text, only
-    found = _keep(Path(source), digest, request, load)
-    check_unchanged(source, digest)
-    return found
+    with unchanged(source) as digest:
+        known = Source(Path(source), getattr(source, "columns", None), digest)
+    if (digest, (known.columns, text, None)) in _entries:
+        wanted = None
+    return _keep(known.path, digest, (known.columns, text, wanted), load)
 
 
 def piece(job: Job, model: str, kind: type[M]) -> M:
+    def load() -> tuple[M, Callable[[], int]]:
+        loaded, size = job.load_piece(model, kind), path.stat().st_size
+        return loaded, lambda: size
+
     path = job.models / f"{model}.json"
-    return _keep(
-        path, version_of(path), kind, lambda: (job.load_piece(model, kind), path.stat().st_size)
-    )
+    return _keep(path, version_of(path), kind, load)
 
 
 def clear() -> None:
@@ -66,15 +69,9 @@ def clear() -> None:
         _entries.clear()
 
 
-def _most_bytes(table: Table) -> int:
-    """With room for the levels, numbers and ids that jobs will work out from its columns."""
-    return sum(
-        column.content.nbytes * (2 if isinstance(column.content, np.ndarray) else 4)
-        for column in table.columns.values()
-    )
-
-
-def _keep(path: Path, version: object, request: object, load: Callable[[], tuple[T, int]]) -> T:
+def _keep(
+    path: Path, version: object, request: object, load: Callable[[], tuple[T, Callable[[], int]]]
+) -> T:
     key = version, request
     with _lock:
         for stale in [k for k, e in _entries.items() if e.path == path and e.version != version]:
@@ -83,12 +80,12 @@ def _keep(path: Path, version: object, request: object, load: Callable[[], tuple
     with loading:  # a second job waits for the first one's table
         entry = _entries.get(key) or _Entry(path, version, *load())
         with _lock:
-            if entry.size <= MOST_BYTES:
-                _entries.pop(key, None)
+            _entries.pop(key, None)
+            if entry.size() <= MOST_BYTES:
                 _entries[key] = entry
-            while (
-                len(_entries) > MOST_ENTRIES or sum(e.size for e in _entries.values()) > MOST_BYTES
-            ):
-                del _entries[next(iter(_entries))]
+            sizes = {other: each.size() for other, each in _entries.items()}
+            while len(sizes) > MOST_ENTRIES or sum(sizes.values()) > MOST_BYTES:
+                oldest = next(iter(sizes))
+                del sizes[oldest], _entries[oldest]
     value: T = entry.value
     return value

@@ -3,6 +3,9 @@
 import functools
 import hashlib
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,8 +25,10 @@ class Source(os.PathLike[str]):
 
 
 def version_of(path: os.PathLike[str]) -> object:
-    """Changes whenever the file does. Take it before reading, so a change meanwhile shows later."""
+    """Changes whenever a file does. Take it before reading, so a change meanwhile shows later."""
     try:
+        if Path(path).is_dir():
+            return [(file, version_of(file)) for file in files_of(Path(path))]
         now = Path(path).stat()
     except OSError:
         return None  # reading says why
@@ -57,15 +62,29 @@ def digest_of(source: os.PathLike[str]) -> str:
         ) from None
 
 
-def check_unchanged(source: os.PathLike[str], digest: str) -> None:
-    """After reading: were those the bytes that the audit log names?"""
-    if digest_of(source) != digest or getattr(source, "digest", None) not in (None, digest):
-        raise DataError(f"{Path(source).name} changed while it was read. Submit the job again.")
+@contextmanager
+def unchanged(source: os.PathLike[str]) -> Iterator[str]:
+    """Around a reading of the bytes that the audit log names. It gives their digest.
+
+    A file that is written again meanwhile is refused even if it ends up the same, since the
+    reader may have seen half of it.
+    """
+    changed = DataError(f"{Path(source).name} changed while it was read. Submit the job again.")
+    version, digest = version_of(source), digest_of(source)
+    if getattr(source, "digest", None) not in (None, digest):
+        raise changed
+    yield digest
+    if version_of(source) != version:
+        raise changed
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _digest(path: Path, version: object) -> str:
     if path.exists() and not path.is_file():
         raise OSError(0, "It is a pipe or a device")
+    # A second change within one tick of the file system's clock would leave the version as it is.
+    changed = path.stat().st_ctime
+    tick = 2 if changed.is_integer() else 0.01
+    time.sleep(min(max(changed + tick - time.time(), 0), tick))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

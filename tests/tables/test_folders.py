@@ -41,7 +41,7 @@ def test_files_may_differ_in_order_width_and_index(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda folder: FRAME.drop(columns="x").to_parquet(folder / "b"), "the column 'x'"),
+        (lambda folder: FRAME.drop(columns="x").to_parquet(folder / "b"), "one of the columns"),
         (lambda folder: FRAME.assign(x="secret").to_parquet(folder / "b"), "type differs"),
         (lambda folder: FRAME.to_csv(folder / "b"), "not Parquet"),
         (lambda folder: (folder / "b").write_text("PAR1secret"), "damaged"),

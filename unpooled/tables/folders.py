@@ -40,8 +40,8 @@ class Share(NamedTuple):
         advice = "Write all its files with one schema."
         for file, schema in zip(rows, schemas, strict=True):
             if odd := sorted(set(schema.names) ^ set(schemas[0].names)):
-                raise DataError(
-                    f"Only some files have the column {odd[0]!r}. {advice}", detail=str(file)
+                raise DataError(  # the silo's config may hide that column from jobs
+                    f"Only some files have one of the columns. {advice}", detail=f"{file}: {odd}"
                 )
         # Subfolders named like year=2024 give further columns.
         stored = set(next(dataset.get_fragments()).physical_schema.names)

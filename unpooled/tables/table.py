@@ -16,6 +16,7 @@ from unpooled.tables.column import Column, refuse_rows
 from unpooled.tables.ids import IdKey, checked_ids
 
 MAX_COLUMNS = 20_000
+_LEVEL_BYTES = 80  # a short str, and its place in a list
 NO_ROWS = "The table has no rows. It needs a header and at least one row below."
 
 
@@ -66,6 +67,15 @@ class Table:
     @property
     def names(self) -> list[str]:
         return self.header.names
+
+    def size(self) -> int:
+        """In bytes, with all that has been worked out from its columns so far."""
+        held = [each for column in self.columns.values() for each in vars(column).copy().values()]
+        parts = [part for each in held for part in (each if isinstance(each, tuple) else [each])]
+        return sum(
+            _LEVEL_BYTES * len(part) if isinstance(part, list) else getattr(part, "nbytes", 0)
+            for part in {id(part): part for part in (*parts, *self._ids.values())}.values()
+        )
 
     def find(self, name: str) -> str | None:
         """The table's own spelling of a name."""
