@@ -42,6 +42,7 @@ class Pair:
 
     def __init__(self, link: Link, first: bool) -> None:
         self.link, self.first = link, first
+        link.chunk_bytes = CHUNK_BYTES // 4  # each flight waits for its last chunk twice
         self.when_idle: Callable[[], None] = lambda: None  # the link is free for a round trip
         self._unanswered = self._their_blocks = 0
         lane = link.lane("transfers")
