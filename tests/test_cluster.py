@@ -1,5 +1,6 @@
 """A real Dask cluster of processes on loopback, against the same jobs without one."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -12,9 +13,11 @@ import pandas as pd
 import pytest
 from deployment import deployed, free_port, until
 from distributed import Client, LocalCluster, Security
+from distributed.utils import get_mp_context
 from horizontal_support import drive, run, spread
 from mixed_tables import mixed
 from paillier_reference import shared_key
+from sklearn.linear_model import LinearRegression
 
 from horizontal import partitions
 from horizontal.core import Algorithm, Site
@@ -36,6 +39,16 @@ ON_LOOPBACK = {
     "threads_per_worker": 1,
 }
 GROWN = {"start", "trees", "binnings", "history", "columns", "rows", "held_rows", "dropped_rows"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_workers():
+    """They are forked from a process that has done the imports."""
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        get_mp_context()  # which sets a list of its own, once
+        imports = "distributed pandas pyarrow.dataset horizontal.linear horizontal.trees"
+        multiprocessing.set_forkserver_preload(imports.split())
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +163,27 @@ def test_bad_columns_are_refused_there_too(column, cause, address, tmp_path):
     assert "secret" not in str(caught.value)
 
 
+def test_a_table_larger_than_any_workers_memory(tmp_path):
+    random, limit, files = np.random.default_rng(0), 450_000_000, 24
+    frame = pd.DataFrame(random.integers(9, size=(100_000, 24)) + 0.5).add_prefix("x")
+    frame["y"] = frame.x0 - 2 * frame.x1 + random.normal(size=len(frame))
+    assert files * frame.memory_usage().sum() > limit
+    folder = as_folder(tmp_path / "parts", frame)
+    for number in range(1, files):
+        (folder / f"part-{number}.parquet").hardlink_to(folder / "part-0.parquet")
+    task = FitLinear(spec=LinearModel("regression"), data=Horizontal(label="y"))
+    with (
+        LocalCluster(n_workers=6, memory_limit=limit, **ON_LOOPBACK) as small,
+        cluster.using(small.scheduler_address),
+    ):
+        model = run(task, {"s0": folder, "s1": frame[:500], "s2": frame[500:]})
+    truth = LinearRegression().fit(frame.drop(columns="y"), frame.y)
+    assert model.rows == (files + 1) * len(frame)
+    np.testing.assert_allclose(
+        model.summary().coef[truth.feature_names_in_], truth.coef_, atol=1e-9
+    )
+
+
 def test_an_unmarked_step_runs_once_on_the_whole_table(address, residents, tmp_path):
     tables, steps = halved(mixed("binary", 90), tmp_path, lambda rows: rows.age > 0), Algorithm()
 
@@ -194,6 +228,15 @@ def test_sums_over_columns_are_exact(address, residents):
     np.testing.assert_array_equal(totals[:, :1], (columns + reach(30)) @ words)
 
 
+def test_workers_share_no_randomness_and_may_get_no_plaintext(address):
+    key = shared_key(2048)
+    with cluster.using(address):
+        encryptor = SpreadEncryptor(key.public, 1)
+        made = [encryptor.encrypt(np.zeros((count, 32), np.uint64)) for count in (1, 2, 2)]
+    assert not any(key.decrypt(each).any() for each in made)
+    assert len({row.tobytes() for each in made for row in each.digits}) == 5
+
+
 def test_nothing_stays_on_the_workers_after_a_job(address, operator):
     def rooms():
         return sum(operator.run(lambda: len(cluster._rooms)).values())
@@ -202,6 +245,8 @@ def test_nothing_stays_on_the_workers_after_a_job(address, operator):
     with cluster.using(address):
         kept = cluster.settle([set, set])
         assert rooms() == len(kept)
+        with pytest.raises(RuntimeError, match="KeyError"):  # of which only the type would leave
+            kept[0].run(set.pop)
     until(lambda: not rooms(), 20)
 
 
@@ -238,6 +283,24 @@ def test_a_job_outlives_a_killed_worker(address, operator, tmp_path):
         assert {read["sha256"] for read in site.audit("s0", "read")} == {digest_of(folder)}
     alone = run(FitTrees(spec=spec, data=data), spread(frame))
     assert model.model_dump_json(include=GROWN) == alone.model_dump_json(include=GROWN)
+
+
+def test_a_frozen_worker_is_given_up_and_left_out(address, operator, monkeypatch):
+    _, victim = min(operator.run(os.getpid).items())
+    monkeypatch.setattr(cluster, "_WATCH_SECONDS", 0.1)
+    try:
+        with cluster.using(address, "a frozen job"):
+            resident = cluster.Resident(0, set)
+            os.kill(victim, signal.SIGSTOP)
+            monkeypatch.setattr(cluster, "FROZEN_SECONDS", 3)
+            with pytest.raises(StoppedError, match="lost a worker"):
+                resident.run(len)
+        with cluster.using(address):
+            assert cluster.workers() == 1
+            assert cluster.Resident(0, set).run(len) == 0
+    finally:
+        os.kill(victim, signal.SIGCONT)
+    until(lambda: not any(operator.run(lambda: len(cluster._rooms)).values()), 20)
 
 
 def test_a_job_that_keeps_losing_workers_pauses(address, operator):

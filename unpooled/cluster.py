@@ -10,6 +10,7 @@ import pickle
 import re
 import secrets
 import threading
+import time
 import traceback
 import weakref
 from collections import Counter
@@ -29,7 +30,8 @@ R = TypeVar("R")
 
 ANSWER_SECONDS = 15.0  # for the scheduler, and for a worker to take on a job
 MOST_LOSSES = 3  # then a job pauses, since it may be what kills the workers
-_WATCH_SECONDS = 1.0
+FROZEN_SECONDS = 60.0  # with no heartbeat. Dask itself waits five minutes
+_WATCH_SECONDS = 5.0
 _current: ContextVar["_Cluster | None"] = ContextVar("cluster", default=None)
 _losses: Counter[str] = Counter()  # by job
 
@@ -156,7 +158,8 @@ class _Cluster:
             in_background(partial(client.wait_for_workers, 1, ANSWER_SECONDS)).result(
                 ANSWER_SECONDS
             )
-            found = sorted(client.nthreads(callback_timeout=ANSWER_SECONDS))
+            if not (found := self._awake()):
+                raise TimeoutError("its workers are frozen")
         except Exception as error:
             raise StorageError(
                 "Its cluster does not answer, refuses its certificate or has no workers. "
@@ -179,13 +182,19 @@ class _Cluster:
             raise _count_loss(self._job, repr(error)) from None
         return found
 
+    def _awake(self) -> list[str]:
+        def heard(seconds: float, dask_scheduler: Any) -> list[str]:
+            known = dask_scheduler.workers.items()
+            return [address for address, each in known if time.time() - each.last_seen < seconds]
+
+        ask = self._client.run_on_scheduler
+        return sorted(ask(heard, FROZEN_SECONDS, callback_timeout=ANSWER_SECONDS))
+
     def _watch(self, worker: str, answer: Future[R]) -> R:
-        """Work may take any time, for as long as the scheduler knows its worker."""
+        """Work may take any time, for as long as the scheduler hears from its worker."""
         try:
             while not wait([answer], _WATCH_SECONDS).done:
-                if self._loss or worker not in self._client.nthreads(
-                    callback_timeout=ANSWER_SECONDS
-                ):
+                if self._loss or worker not in self._awake():
                     raise ConnectionError("the scheduler has lost it")
             return answer.result()
         except Exception as error:
@@ -246,7 +255,7 @@ def _work(pickled: bytes, tenant: Any) -> tuple[Any, bytes]:
             return tenant, pickle.dumps((work(tenant), None))
         one_blas_thread()
         return work(), pickle.dumps((None, None))
-    except Exception as error:
-        if not isinstance(error, Error):
-            error.add_note(traceback.format_exc())  # for the silo's log
+    except (Error, MemoryError) as error:
         return tenant, pickle.dumps((None, error))
+    except Exception:  # it may not pickle. The text goes no further than the silo's log
+        return tenant, pickle.dumps((None, RuntimeError(traceback.format_exc())))
