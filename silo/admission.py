@@ -68,12 +68,7 @@ def admit(
         except SpecError:
             raise StoppedError("Its config no longer reads.") from None
         paid_for = isinstance(task, PrivateTask) and name == task.data.dataset
-        if (dataset := silo.config.datasets.get(name)) and dataset.budget and not paid_for:
-            raise PolicyError(
-                f"Its dataset {name!r} has a privacy budget, so only private jobs may read it. "
-                "Fit or describe Horizontal data with privacy=Privacy(epsilon=...)."
-            )
-        return open_dataset(silo, working, name)
+        return open_dataset(silo, working, name, paid_for)
 
     if isinstance(task, PrivateTask):
         return Admission(

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from unpooled.errors import DataError, SpecError, StorageError
+from unpooled.errors import DataError, PolicyError, SpecError, StorageError
 from unpooled.party.config import CONFIG_NAME, Dataset, SiloConfig
 from unpooled.party.folder import Party
 from unpooled.party.working import is_unchanged
@@ -12,13 +12,25 @@ from unpooled.source import Source, digest_of
 from unpooled.specs import suggestion
 
 
-def open_dataset(silo: Party[SiloConfig], working: Path, name: str) -> Source:
+def open_dataset(silo: Party[SiloConfig], working: Path, name: str, paid_for: bool) -> Source:
+    """A private job has `paid_for` its own dataset."""
     datasets = silo.config.datasets
     if name not in datasets:
         raise SpecError(
             f"It has no dataset {name!r}.{suggestion(name, datasets)} "
             f"Name another, or have it added to [datasets] in its {CONFIG_NAME}."
         )
+    if datasets[name].budget and not paid_for:
+        raise PolicyError(
+            f"Its dataset {name!r} has a privacy budget, so only private jobs may read it. "
+            "Fit or describe Horizontal data with privacy=Privacy(epsilon=...)."
+        )
+    for other, dataset in datasets.items():
+        if other != name and dataset.budget and _overlap(silo.folder, datasets[name], dataset):
+            raise PolicyError(
+                f"Its dataset {name!r} reads the rows of {other!r}, and so would get around that "
+                f"one's privacy budget. Its operator should keep one of them in {CONFIG_NAME}."
+            )
     source = locate(silo.folder, name, datasets[name], working)
     digest = digest_of(source)
     silo.audit.record("read", working.name, dataset=name, sha256=digest)
@@ -28,6 +40,13 @@ def open_dataset(silo: Party[SiloConfig], working: Path, name: str) -> Source:
             "Submit a new one."
         )
     return replace(source, digest=digest)
+
+
+def _overlap(folder: Path, one: Dataset, other: Dataset) -> bool:
+    if one.path is None or other.path is None:
+        return (one.url, one.query) == (other.url, other.query)
+    a, b = ((folder / path.expanduser()).resolve() for path in (one.path, other.path))
+    return a.is_relative_to(b) or b.is_relative_to(a)
 
 
 def locate(folder: Path, name: str, dataset: Dataset, scratch: Path) -> Source:

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ import pytest
 from deployment import command
 
 from silo import budgets
-from unpooled import Budget, Federation, Horizontal, LinearModel, Privacy, Vertical
+from silo.datasets import open_dataset
+from unpooled import Budget, Ditto, Federation, Horizontal, LinearModel, Privacy, Vertical
 from unpooled.analyst import local
 from unpooled.errors import DataError, PolicyError, SpecError, StorageError
 from unpooled.party.config import SiloConfig
@@ -56,6 +58,31 @@ def test_a_budget_is_spent_over_restarts_and_shuts_out_other_jobs(tmp_path):
     *_, last = (entry for entry in log if entry["event"] == "charged")
     assert (last["epsilon"], last["spent"]) == (left, balance(tmp_path)["spent"])
     command("analyst", "audit", "verify", tmp_path / "a", tmp_path / "b")
+
+
+def test_a_personal_model_of_rows_under_a_budget_is_not_scored():
+    rows = ROWS.eval("y = 1 * (x > 3)")[:600]
+    silos = {name: {"train": rows, "test": rows, "open": rows} for name in "ab"}
+    privacy, found = Privacy(30, bounds={"x": (0, 6)}), {}
+    with Federation.local(silos, None, {"min_silos": 2}, {"train": Budget(30)}) as federation:
+        for name in ("train", "open"):
+            data = Horizontal(name, label="y", exclude=["id", "sex"])
+            strategy = Ditto(rounds=2, strength=0.01)
+            model = federation.fit(LinearModel("binary"), data, strategy=strategy, privacy=privacy)
+            found[name] = federation.evaluate(model, "test", alone=None).personal
+    assert found["train"] is None
+    assert found["open"] is not None
+
+
+def test_another_name_for_the_same_file_gets_around_no_budget(tmp_path):
+    with local.provisioned({"a": ROWS}, tmp_path, {}, {"train": Budget(2)}):
+        silo = open_party(tmp_path / "a", SiloConfig)
+    train = silo.config.datasets["train"]
+    (link := tmp_path / "link").symlink_to(silo.folder / train.path)
+    datasets = {"train": train, "all": train.model_copy(update={"path": link, "budget": None})}
+    silo = replace(silo, config=silo.config.model_copy(update={"datasets": datasets}))
+    with pytest.raises(PolicyError, match="reads the rows of 'train'"):
+        open_dataset(silo, tmp_path / ("f" * 32), "all", paid_for=True)
 
 
 def task(epsilon, **settings):
