@@ -45,7 +45,7 @@ class Privacy(Budget):
     """
 
     unit: Literal["row", "silo"] = "row"
-    clip: float = Field(default=1.0, ge=1e-6, le=1e6)  # a silo's longest update, if it is the unit
+    clip: float | None = Field(default=None, ge=1e-6, le=1e6)  # a silo's longest update
     levels: dict[str, Levels] = {}
     bounds: dict[str, Bounds] = {}
 
@@ -59,7 +59,7 @@ class Privacy(Budget):
             huge = any(isinstance(end, float) and abs(end) > MAX_BOUND for end in (low, high))
             if huge or low >= high:  # type: ignore[operator]
                 raise ValueError(f"give {name!r} a low and a higher bound, within ±{MAX_BOUND}")
-        if self.unit == "row" and self.clip != 1:
+        if self.unit == "row" and self.clip:
             raise ValueError('clip= is for unit="silo"')
         return self
 

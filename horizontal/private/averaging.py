@@ -9,25 +9,25 @@ from typing import cast
 import numpy as np
 
 from horizontal import plug_ins
-from horizontal.averaging import local
-from horizontal.averaging.preparation import MAX_CELLS, Local, Plan
+from horizontal.averaging import driver, local
+from horizontal.averaging.preparation import MAX_CELLS, Plan, local_of
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from horizontal.private import clipping, holdout, noise, survey
 from horizontal.private.noise import Purse
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import DataError, SpecError
-from unpooled.learning.descent import Rows, with_reference
+from unpooled.learning.descent import with_reference
 from unpooled.learning.glm import GAP, NUMBER
 from unpooled.models.averaged import AveragedModel, Form
 from unpooled.models.terms import Term, as_terms, indicators
 from unpooled.specs import LinearModel
-from unpooled.strategies import Ditto
 from unpooled.tables.cells import fold, level
 from unpooled.tasks import FitAveragedPrivately
 
 ALGORITHM = Algorithm(survey.STEPS, holdout.STEPS, local.STEPS)
 _SURVEY_SHARE = 0.05
+_UNUSED = {"epochs", "batch_size", "mu", "decay"}  # with the row as the unit
 _MOMENTUM = 0.9
 _DRIFT = 0.7  # by which all rounds' noise may move a standardised coefficient
 
@@ -42,6 +42,7 @@ class Progress(Record):
 @ALGORITHM.driver
 def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
     job, strategy, purse = silos.job, task.strategy, Purse(silos, task.privacy)
+    clip = _clip(silos, task) if task.privacy.unit == "silo" else None
     silos.broadcast(_admit)
     found = survey.survey(purse, task.spec.objective, _SURVEY_SHARE)
     plan = _plan(found, task)
@@ -49,12 +50,11 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
     silos.broadcast(_load, plan)
 
     share = purse.left / strategy.rounds
-    wanted = max(math.ceil(strategy.fraction * len(job.silos) - 1e-9), silos.min_silos)
     fresh = Progress(
         parameters=start, velocity=0 * start, mean=start, history={"bytes": [], "silos": []}
     )
     parameters, velocity, mean, history = dict(job.restore("rounds", Progress) or fresh).values()
-    ridge, reach = plan.problem().ridge, found.reach(plan.objective) / plan.scale
+    ridge, reach = plan.problem().ridge, clip or found.reach(plan.objective) / plan.scale
 
     def checkpoint() -> None:
         now = Progress(parameters=parameters, velocity=velocity, mean=mean, history=history)
@@ -65,16 +65,14 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
         # A round that is cut short may have been paid for, so a later attempt goes on after it.
         history = {name: [*values, 0] for name, values in history.items()}
         checkpoint()
-        before, present = job.links.traffic, silos.present
-        picks = np.random.default_rng([task.seed, number]).permutation(len(present))[:wanted]
-        among = [present[place] for place in sorted(picks)]
+        before, among = job.links.traffic, driver.sample(silos, task, number)
         total, survivors = silos.sum_of_survivors(_round, among, share, number, parameters, reach)
         history["bytes"][-1], history["silos"][-1] = job.links.traffic - before, len(survivors)
         if total is None:
             continue
         summed = total.ravel() / clipping.UNIT
-        if task.privacy.unit == "silo":
-            mean = parameters = parameters + 2 * task.privacy.clip * summed / len(survivors)
+        if clip:
+            mean = parameters = parameters + 2 * clip * summed / len(survivors)
             continue
         unit = reach * _radius(plan) / (found.rows * len(survivors) / len(job.silos))
         rate = strategy.learning_rate or _rate(plan, unit * purse.deviation(share), strategy.rounds)
@@ -86,8 +84,7 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
         raise DataError("Nothing was learned: every round had too few silos. Check on them.")
 
     silos.broadcast(_score, mean)
-    if isinstance(strategy, Ditto):
-        silos.broadcast(local.keep_personal, mean)
+    absences = driver.personalise(silos, strategy, mean)
     model = AveragedModel(
         **holdout.facts(found, plan.objective, bool(task.holdout)),
         **{name: getattr(plan, name) for name in Form.model_fields},
@@ -96,10 +93,25 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
         parameters=mean,
         history=history,
         notes=[],
-        warnings=_warnings(task, found.columns, history["silos"]),
+        warnings=_warnings(task, found.columns, history["silos"]) + absences,
     )
     silos.broadcast(holdout.keep, Piece(averaged=model))
     return model
+
+
+def _clip(silos: Silos, task: FitAveragedPrivately) -> float:
+    """A silo's longest update. Noise grows with it, so by default it is as short as that needs."""
+    privacy, strategy = task.privacy, task.strategy
+    called = max(round(strategy.fraction * len(silos.job.silos)), silos.min_silos)
+    least = called if task.deadline is None else max(silos.min_silos, round(task.quorum * called))
+    # All rounds' noise on one parameter, over the farthest that all updates together can move it.
+    blur = 2 * noise.scale_of(privacy, 1, noise.sharers_of(privacy, least)) / math.sqrt(called)
+    if blur > 0.5:
+        raise SpecError(
+            f"At ε = {privacy.epsilon:g}, the noise that hides a whole silo would drown the "
+            f'updates of {called} silos a round. Use unit="row", more silos or a higher ε.'
+        )
+    return privacy.clip or min(1, _DRIFT / 2 / (blur * strategy.rounds))
 
 
 def _plan(found: survey.Survey, task: FitAveragedPrivately) -> Plan:
@@ -153,11 +165,11 @@ def _warnings(
     found = [f"{each.variable.name} is left out: {cause}." for each in columns if each.only_zeros]
     if lost := history.count(0):
         found.append(f"{lost:,} of {len(history):,} rounds had too few silos to count.")
-    local_steps = {"epochs", "batch_size", "mu"} & set(strategy.model_dump(exclude_defaults=True))
+    local_steps = _UNUSED & set(strategy.model_dump(exclude_defaults=True))
     if task.privacy.unit == "row" and local_steps:
         found.append(
             f"{' and '.join(sorted(local_steps))} did not apply: with the row as the unit of "
-            "privacy, a round is one step over all rows."
+            "privacy, a round is one step over all rows, at a steady rate."
         )
     return found
 
@@ -174,14 +186,10 @@ def _admit(site: Site) -> None:
 @ALGORITHM.step
 def _load(site: Site, plan: Plan) -> None:
     _admit(site)
-    plan = plan.model_copy(update={"spec": _task(site).spec})
+    plan = plan.model_copy(update={"spec": _task(site).spec, "columns": site.state.schema})
     values = site.state.values[:, ~np.isnan(site.state.values[-1])]
-    design, y = plan.terms.standardised(values[:-1]), values[-1].copy()
-    offset = np.full(len(y), plan.centre)
-    if plan.objective == "regression":
-        y, offset = (y - offset) / plan.scale, np.zeros(len(y))
-    rows = Rows(design[1:].T.copy(), y, np.ones(len(y)), offset)
-    site.state.local = Local(plan, plan.problem(), rows, 1)
+    design, y = plan.terms.standardised(values[:-1]), values[-1]
+    site.state.local = local_of(plan, design[1:].T.copy(), y, np.ones(len(y)), np.zeros(len(y)))
     site.state.factor = clipping.factor(design / _radius(plan))
 
 
@@ -193,7 +201,7 @@ def _round(site: Site, share: float, number: int, parameters: Floats, reach: flo
         trained = local.train(site, number, parameters)
         update = trained.update if trained else np.zeros_like(parameters)
         # Two updates may point opposite ways, so each gets half a unit.
-        total = clipping.whole(update[:, None] / privacy.clip, clipping.UNIT / 2).astype(np.int64)
+        total = clipping.whole(update[:, None] / reach, clipping.UNIT / 2).astype(np.int64)
     else:
         with np.errstate(all="ignore"):
             slopes = own.problem.of_rows(parameters, own.rows)[1].T / reach
@@ -203,6 +211,7 @@ def _round(site: Site, share: float, number: int, parameters: Floats, reach: flo
 
 @ALGORITHM.step
 def _score(site: Site, parameters: Floats) -> None:
+    local.check(site, parameters)
     plan, x = site.state.local.plan, site.state.local.plan.terms.standardised(site.state.held[:-1])
     outputs = plan.learner().forward(parameters, x[1:].T) if x.size else np.zeros((0, 1))
     site.state.held_margins = with_reference(plan.objective, plan.centre + plan.scale * outputs)

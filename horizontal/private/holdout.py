@@ -1,13 +1,14 @@
 """How a private fit ends: one more noisy sum scores the holdout, and each silo keeps a copy."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from horizontal.core import Algorithm, SiloLostError, Site
 from horizontal.fitted import Piece
 from horizontal.private import clipping, noise
+from horizontal.private.rows import objective_of
 from horizontal.private.survey import Survey
 from unpooled.arrays import Ints
 from unpooled.learning.losses import means
@@ -24,13 +25,14 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
     """The fields of a Fitted but its id. Each silo has `site.state.held_margins`."""
     if not held:
         return found.facts()
-    reach = found.reach(objective)
+    reach, silos = found.reach(objective), found.purse.silos
     try:
-        sums = found.purse.silos.sum(_sums, objective, reach) / clipping.UNIT
+        sums = silos.sum(_sums, reach) / clipping.UNIT
     except SiloLostError as error:
         return found.facts() | {"withheld": f"The holdout has no metrics. {error}"}
+    deviation = found.purse.deviation(1, len(silos.job.silos) - len(silos.roll_call()))
     rows = sums.sum() if objective in ("binary", "multiclass") else sums[0, 0] * math.sqrt(3)
-    if rows < _ENOUGH * found.purse.deviation(1):
+    if rows < _ENOUGH * deviation:
         withheld = "The holdout has no metrics, which noise would drown. Hold out more rows."
         return found.facts() | {"withheld": withheld}
     groups = []
@@ -46,7 +48,7 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
         groups = [
             Group(rows=round(count), predicted=middle, observed=min(max(positive / count, 0), 1))
             for count, middle, positive in zip(counts, middles[0], sums[1], strict=True)
-            if count > 5 * found.purse.deviation(1)
+            if count > 5 * deviation
         ]
     elif objective == "multiclass":
         metrics = {"accuracy": min(1, sums[1, 0] / rows)}
@@ -63,7 +65,8 @@ def keep(site: Site, piece: Piece) -> None:
 
 
 @STEPS.step
-def _sums(site: Site, objective: Objective, reach: float) -> Ints:
+def _sums(site: Site, reach: float) -> Ints:
+    objective = cast(Objective, objective_of(site))
     y, margins = site.state.held[-1], site.state.held_margins
     y, margins = y[~np.isnan(y)], margins[:, ~np.isnan(y)]
     cells, size = np.zeros(len(y), np.int64), 1

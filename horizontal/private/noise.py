@@ -8,6 +8,7 @@ Proposition 14 of Kairouz et al., arXiv 2102.06387, is below 10⁻¹⁰⁰⁰⁰
 """
 
 import math
+import os
 import secrets
 from collections.abc import Callable
 from typing import Any, Literal, cast
@@ -72,7 +73,7 @@ def release(
     with FileLock(folder.with_suffix(".lock")):
         if path.exists():
             return np.fromfile(path, np.int64).reshape(total.shape)
-        earlier = (float(each.name.split("_")[1]) for each in folder.glob("[!.]*"))
+        earlier = (float(name.split("_")[1]) for name in os.listdir(folder) if name[0] != ".")  # noqa: PTH208
         if not (share >= _LEAST_SHARE and (used := math.fsum([share, *earlier])) <= 1):
             raise PolicyError("The job asks for more sums than its ε pays for. Submit a new one.")
         job.charge(used if survey else 1.0)
@@ -98,6 +99,8 @@ class Purse:
         self.left -= share
         return np.asarray(self.silos.sum(step, share, *arguments) / UNIT)
 
-    def deviation(self, share: float) -> float:
-        silos = len(self.silos.job.silos)
-        return math.sqrt(silos) * scale_of(self.privacy, share, sharers_of(self.privacy, silos))
+    def deviation(self, share: float, absent: int = 0) -> float:
+        """Of a kept sum, or of a round's over all silos."""
+        silos = len(self.silos.job.silos) - absent
+        sharers = sharers_of(self.privacy, 1 if absent else silos)
+        return math.sqrt(silos) * scale_of(self.privacy, share, sharers)

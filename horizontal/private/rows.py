@@ -1,8 +1,9 @@
 """A silo's rows as numbers. Each cell is read by itself, so that no row changes another's value,
-and none raises an error: a cell that does not read is missing.
+and none raises an error: a cell that does not read is missing. One with digits is also a stray.
 """
 
 import datetime
+import re
 import secrets
 import zlib
 from contextlib import suppress
@@ -11,17 +12,20 @@ import numpy as np
 
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.private.noise import task_of
+from unpooled import kept
 from unpooled.arrays import Flags, Floats, Record
 from unpooled.errors import DataError, SpecError
-from unpooled.models.schema import Variable, in_order
+from unpooled.models.schema import Schema, Variable, in_order
 from unpooled.privacy import MAX_BOUND, Privacy
 from unpooled.specs import Horizontal, Objective, suggestion
 from unpooled.tables import Table, feature_names
-from unpooled.tables.cells import DAY_ZERO, fold, level
+from unpooled.tables.cells import DAY_ZERO, NO_NUMBER, fold, level
 from unpooled.tables.target import MAX_CLASSES, label_of
 
 STEPS = Algorithm()
 MAX_COLUMNS = 1000
+_GAPS = {"", "nan"}  # never levels: which of them a gap reads as depends on the column's type
+_DIGITS = re.compile(r"(?![+-]?nan).*\d")
 
 
 class Names(Record):
@@ -36,23 +40,34 @@ def agree(silos: Silos, privacy: Privacy, objective: Objective | None) -> list[V
     """The columns, from the headers and the spec alone. With an objective, the label is last."""
     if objective:
         label_of(silos.data, objective)
-    total, squares = silos.sum(_digest, objective)
+    total, squares = silos.sum(_digest)
     # Names are shown only if all silos have them: in a file without a header they are cells.
     if total**2 != len(silos.job.silos) * squares:
         raise DataError("The silos' tables differ in columns. Name those in exclude=.")
-    names = silos.gather(_names, objective)[silos.job.silos[0]].names
+    names = silos.gather(_names)[silos.job.silos[0]].names
     if not 0 < len(names) <= MAX_COLUMNS:
         raise DataError(f"A private job takes 1 to {MAX_COLUMNS:,} columns. Change exclude=.")
     variables = _variables(names, silos.data, privacy, objective)
-    silos.broadcast(_load, objective)
+    silos.broadcast(_load)
     return variables
+
+
+def schema_of(variables: list[Variable]) -> Schema:
+    return Schema(variables=variables[:-1], classes=variables[-1].levels or [])
+
+
+def objective_of(site: Site) -> Objective | None:
+    return getattr(getattr(site.task, "spec", None), "objective", None)
 
 
 def _variables(
     names: list[str], data: Horizontal, privacy: Privacy, objective: Objective | None
 ) -> list[Variable]:
     label = str(data.label)
-    levels = {fold(name): [str(word) for word in each] for name, each in privacy.levels.items()}
+    levels = {
+        fold(name): [word for word in map(str, words) if level(word) not in _GAPS]
+        for name, words in privacy.levels.items()
+    }
     dated = {fold(n) for n, (low, _) in privacy.bounds.items() if isinstance(low, datetime.date)}
     if unlisted := [name for name in data.categorical if fold(name) not in levels]:
         raise SpecError(f"List the levels of {unlisted} in Privacy(levels=): they must be public.")
@@ -85,19 +100,17 @@ def _classes(data: Horizontal, objective: Objective, given: list[str] | None) ->
     return [spellings[word] for word in sorted(in_order(spellings), key=lambda w: w == positive)]
 
 
-def values_of(table: Table, variable: Variable) -> Floats:
-    """Numbers, day numbers or places among the levels."""
+def _values(table: Table, variable: Variable) -> Floats:
+    """Numbers, day numbers or places among the levels. A stray is infinite."""
     column = table.column(variable.name)
     if variable.levels is not None:
         code_of = {level(word): code for code, word in enumerate(variable.levels)}
         words, places = column.levels
         return np.array([code_of.get(word, np.nan) for word in words], np.float64)[places]
     if isinstance(column.content, np.ndarray):
-        values = column.content
-    else:
-        cells, places = column.distinct
-        values = np.array([_number(cell, variable) for cell in cells.to_pylist()])[places]
-    return np.where(np.abs(values) <= MAX_BOUND, values, np.nan)
+        return np.where(np.abs(column.content) <= MAX_BOUND, column.content, np.nan)
+    cells, places = column.distinct
+    return np.array([_number(cell, variable) for cell in cells.to_pylist()], np.float64)[places]
 
 
 def day_number(day: datetime.date) -> float:
@@ -106,14 +119,14 @@ def day_number(day: datetime.date) -> float:
 
 def _number(cell: str, variable: Variable) -> float:
     with suppress(ValueError):
-        return float(level(cell))
+        return number if abs(number := float(level(cell))) <= MAX_BOUND else np.nan
     if variable.kind == "date":
         with suppress(ValueError):
             return day_number(datetime.date.fromisoformat(cell[:10]))
-    return np.nan
+    return np.inf if _DIGITS.match(cell.lower()) else np.nan
 
 
-def _own_names(site: Site, objective: Objective | None) -> list[str]:
+def _own_names(site: Site) -> list[str]:
     table, data, privacy = site.table, site.data, task_of(site).privacy
     holdout = task_of(site).holdout
     dates = [holdout[0]] if isinstance(holdout, tuple) else []
@@ -121,35 +134,40 @@ def _own_names(site: Site, objective: Objective | None) -> list[str]:
         if table.find(name) is None:
             raise DataError(f"The table has no column {name!r}.{suggestion(name, table.names)}")
     unnamed = [name for name in table.names if fold(name).startswith("unnamed: ")]
-    label = data.label if objective else None
+    label = data.label if objective_of(site) else None
     return feature_names(table, Horizontal(label=label, exclude=[*data.exclude, *dates, *unnamed]))
 
 
 @STEPS.step
-def _digest(site: Site, objective: Objective | None) -> tuple[int, int]:
-    digest = zlib.crc32(repr([fold(name) for name in _own_names(site, objective)]).encode()) >> 8
+def _digest(site: Site) -> tuple[int, int]:
+    digest = zlib.crc32(repr([fold(name) for name in _own_names(site)]).encode()) >> 8
     return digest, digest**2
 
 
 @STEPS.revealing_step(None)
-def _names(site: Site, objective: Objective | None) -> Names:
-    return Names(names=_own_names(site, objective))
+def _names(site: Site) -> Names:
+    return Names(names=_own_names(site))
 
 
 @STEPS.step
-def _load(site: Site, objective: Objective | None) -> None:
-    names = _own_names(site, objective)
-    variables = _variables(names, site.data, task_of(site).privacy, objective)
-    values, held = np.array([values_of(site.table, each) for each in variables]), _held(site)
-    site.state.values, site.state.held = values[:, ~held], values[:, held]
+def _load(site: Site) -> None:
+    variables = _variables(_own_names(site), site.data, task_of(site).privacy, objective_of(site))
+    table, held, state = site.table, _held(site), site.state
+    # Among numbers the reader takes "none" for a gap, until one row makes the column text.
+    if text := [v.name for v in variables if NO_NUMBER.intersection(map(level, v.levels or ()))]:
+        table = kept.table(site.job.source(site.data.dataset), text)
+    values = np.array([_values(table, each) for each in variables])
+    values[strays := np.isinf(values)] = np.nan
+    state.values, state.strays, state.held = values[:, ~held], strays[:, ~held], values[:, held]
+    state.schema = schema_of(variables)
 
 
 def _held(site: Site) -> Flags:
     """A share is drawn in secret: by a known draw, one more row would move all that follow it."""
     holdout = task_of(site).holdout
     if isinstance(holdout, tuple):
-        days = values_of(site.table, Variable(name=holdout[0], kind="date"))
-        return days >= day_number(holdout[1])
+        days = _values(site.table, Variable(name=holdout[0], kind="date"))
+        return np.isfinite(days) & (days >= day_number(holdout[1]))
     secret = site.job.restore("holdout", Secret) or Secret(seed=secrets.token_bytes(32))
     site.job.checkpoint("holdout", secret)
     draws = np.random.default_rng(int.from_bytes(secret.seed)).random(site.table.rows)

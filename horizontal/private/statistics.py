@@ -18,6 +18,7 @@ from unpooled.tasks import DescribePrivately
 
 ALGORITHM = Algorithm(survey.STEPS)
 _SURVEY_SHARE = 0.15
+_DOUBLINGS = 12  # of a column's range, in which rows beyond its bounds are counted
 
 
 @ALGORITHM.driver
@@ -31,25 +32,33 @@ def describe(silos: Silos, task: DescribePrivately) -> Description:
     numbers = [column for column in found.columns if column.variable.levels is None]
     correlated = numbers if len(numbers) <= MAX_CORRELATED else []
 
-    # The moments get twice as much as the histograms, the quantiles or the correlations.
-    share = purse.left / (1 + 3 * bool(numbers) + bool(correlated))
+    # The moments get twice as much as the histograms, quantiles, tails or correlations.
+    share = purse.left / (1 + 4 * bool(numbers) + bool(correlated))
     asked = [[column] for column in found.columns] + pairs
     axes = [[column.axis(spec.bins) for column in columns] for columns in asked]
     counts = [np.maximum(table, 0).round() for table in survey.tables(purse, share, axes, False)]
     quantiles = _quantiles(purse, share, numbers, spec.quantiles)
-    means, spreads = np.full((2, len(found.columns)), np.nan)
+    edges = {column: column.axis(spec.bins).edges.tolist() for column in numbers}
+    means, spreads, mean_noise, std_noise, clipped = np.full((5, len(found.columns)), np.nan)
     pearson = np.empty((0, 0))
     if numbers:
-        places = [column.place for column in numbers]
-        low, high = np.array([(column.low, column.high) for column in numbers]).T
-        means[places], spreads[places] = _moments(purse, 2 * share, places, low, high)
-        if correlated:
-            products = purse.sum(_products, share, places, means[places], spreads[places])
-            pearson = _correlations(products)
+        at = [column.place for column in numbers]
+        clipped[at] = _widen(purse, share, numbers)
+        means[at], spreads[at], mean_noise[at], std_noise[at] = _moments(purse, 2 * share, numbers)
+        if correlated:  # A spread that noise made tiny would mute all other columns.
+            units = np.hypot(spreads[at], std_noise[at])
+            pearson = _correlations(purse.sum(_products, share, at, means[at], units))
 
     def described(column: survey.Column) -> Column:
         levels, histogram = column.variable.levels, counts[column.place]
         unknown = np.nan if levels or column.only_zeros else 1
+        limits = {
+            "mean_noise": mean_noise[column.place],
+            "std_noise": std_noise[column.place],
+            "low": column.low,
+            "high": column.high,
+            "clipped": clipped[column.place],
+        }
         return Column(
             name=column.variable.name,
             kind=column.variable.kind,
@@ -57,9 +66,10 @@ def describe(silos: Silos, task: DescribePrivately) -> Description:
             mean=means[column.place] * unknown,
             variance=spreads[column.place] ** 2 * unknown,
             quantiles=(quantiles.get(column, np.array(spec.quantiles)) * unknown).tolist(),
-            edges=[] if levels else column.axis(spec.bins).edges.tolist(),
+            edges=edges.get(column, []),
             levels=levels or [],
             histogram=histogram[1:].tolist(),
+            limits={name: value * unknown for name, value in limits.items()},
         )
 
     return Description(
@@ -81,7 +91,7 @@ def _quantiles(
     """From counts in ranges that the survey says are evenly filled, and in a sliver at zero."""
     grids = []
     for column in columns:
-        grid, sliver = column.grid(), 1e-9 * (column.high - column.low)
+        grid, sliver = column.grid(), _sliver(column)
         even = np.interp(np.linspace(0, 1, 25)[1:-1], np.r_[0, column.shares.cumsum()], grid)
         grids.append(np.unique(np.r_[grid[::4], even, np.clip([0, sliver], *grid[[0, -1]])]))
     axes = [[Axis(column=c.place, edges=g[1:-1])] for c, g in zip(columns, grids, strict=True)]
@@ -90,19 +100,51 @@ def _quantiles(
         columns, grids, survey.tables(purse, share, axes, False), strict=True
     ):
         shares = replace(column, counts=counts[1:]).shares
-        found[column] = np.interp(wanted, np.r_[0, shares.cumsum()], grid)
+        values = np.interp(wanted, np.r_[0, shares.cumsum()], grid)
+        found[column] = np.where((values >= 0) & (values <= _sliver(column)), 0, values)
     return found
 
 
-def _moments(
-    purse: Purse, share: float, places: list[int], low: Floats, high: Floats
-) -> tuple[Floats, Floats]:
-    middle, half = (low + high) / 2, (high - low) / 2
-    rows, first, second = purse.sum(_powers, share, places, middle.tolist(), half.tolist())
+def _sliver(column: survey.Column) -> float:
+    return 1e-9 * (column.high - column.low)
+
+
+def _ranges(columns: list[survey.Column]) -> tuple[list[int], Floats, Floats]:
+    """Their places, middles and half widths."""
+    low, high = np.array([(column.low, column.high) for column in columns], np.float64).T
+    return [column.place for column in columns], (low + high) / 2, (high - low) / 2
+
+
+def _widen(purse: Purse, share: float, columns: list[survey.Column]) -> list[int]:
+    """Move found bounds out over the tails, and say how many rows still show beyond the bounds."""
+    places, middles, halves = _ranges(columns)
+    deviation, given = purse.deviation(share), set(map(fold, purse.privacy.bounds))
+    tails, clipped = purse.sum(_tails, share, places, middles, halves) / deviation, []
+    for column, half, sides in zip(columns, halves, tails, strict=True):
+        if not column.only_zeros and fold(column.variable.name) not in given:
+            below, above = map(survey.extent, sides)
+            column.low -= half * (2**below - 1)
+            column.high += half * (2**above - 1)
+            sides[0, :below] = sides[1, :above] = 0
+        clipped.append(round(deviation * sides[sides > survey.CLEAR - 1].sum()))
+    return clipped
+
+
+def _moments(purse: Purse, share: float, columns: list[survey.Column]) -> tuple[Floats, ...]:
+    """Means, spreads, and about how far noise moves each."""
+    places, middle, half = _ranges(columns)
+    rows, first, second = purse.sum(_powers, share, places, middle, half)
     rows = np.maximum(rows, purse.deviation(share))
     mean = np.clip(first / rows, -1, 1)
     variance = np.clip((second / rows + 1) / 2 - mean**2, 1e-6, 1)
-    return middle + half * mean, half * np.sqrt(variance)
+    spread, blur = np.sqrt(variance), purse.deviation(share) / rows
+    wider = np.sqrt(variance + blur * (0.5 + 2 * np.abs(mean)))
+    return (
+        middle + half * mean,
+        half * spread,
+        half * blur * np.hypot(1, mean),
+        half * (wider - spread),
+    )
 
 
 def _correlations(products: Floats) -> Floats:
@@ -113,9 +155,20 @@ def _correlations(products: Floats) -> Floats:
 
 
 @ALGORITHM.step
-def _powers(
-    site: Site, share: float, places: list[int], middle: list[float], half: list[float]
-) -> Ints:
+def _tails(site: Site, share: float, places: list[int], middle: Floats, half: Floats) -> Ints:
+    """(columns, 2, doublings). A row's unit goes only to the columns in which it is far out,
+    usually one, so a tail shows here that the survey missed.
+    """
+    z = (site.state.values[places] - middle.reshape(-1, 1)) / half.reshape(-1, 1)
+    far = np.abs(z) > 1 + 1e-9
+    cells = (2.0 ** np.arange(1, _DOUBLINGS)).searchsorted(np.abs(z)) + _DOUBLINGS * (z > 0)
+    weights = clipping.whole(1.0 * far)
+    counts = [np.bincount(*each, 2 * _DOUBLINGS) for each in zip(cells, weights, strict=True)]
+    return noise.release(site, share, np.array(counts, np.int64).reshape(-1, 2, _DOUBLINGS))
+
+
+@ALGORITHM.step
+def _powers(site: Site, share: float, places: list[int], middle: Floats, half: Floats) -> Ints:
     sums = []
     for place, centre, reach in zip(places, middle, half, strict=True):
         values = site.state.values[place]

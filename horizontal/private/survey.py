@@ -7,6 +7,7 @@
 
 import datetime
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ STEPS = Algorithm(rows.STEPS)
 CLEAR = 5  # deviations, which noise alone passes in one cell of three million
 _RANGES = 32
 _PASSES = 3
+_STRAYS = "cells like 1,234 or 5 kg or 1/2/2024"
 _POWERS = 4.0 ** np.arange(-10, 26)
 _MAGNITUDES = np.r_[-_POWERS[::-1], _POWERS]
 
@@ -35,6 +37,11 @@ class Axis(Record):
 
     column: int
     edges: Floats
+    strays: bool = False  # get a last cell of their own, and are otherwise missing
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2 + self.strays
 
 
 @dataclass(eq=False)
@@ -45,6 +52,7 @@ class Column:
     high: float
     counts: Floats  # with noise, so some are negative; even until they are counted
     missing: float = 0
+    strays: float = 0
     deviation: float = 0  # of each count
     only_zeros: bool = False  # showed above the noise, so its bounds are a guess
 
@@ -80,8 +88,7 @@ class Survey:
 
     @property
     def schema(self) -> Schema:
-        *variables, label = (column.variable for column in self.columns)
-        return Schema(variables=variables, classes=label.levels or [])
+        return rows.schema_of([column.variable for column in self.columns])
 
     def start(self, objective: Objective) -> Floats:
         """Each output's margin for the label's rough mean."""
@@ -132,24 +139,29 @@ def survey(purse: Purse, objective: Objective | None, share: float) -> Survey:
         _refuse(unbounded, 'have neither bounds nor levels, which unit="silo" needs')
         return Survey(purse, columns, 0)
 
-    def count(chosen: list[Column], axes: list[Axis]) -> None:
+    def count(chosen: list[Column], edges: Callable[[Column], Floats]) -> None:
         spent = share * len(chosen) / len(columns)
-        found = tables(purse, spent, [[axis] for axis in axes], True)
-        for column, counts in zip(chosen, found, strict=True):
-            column.missing, column.counts = counts[0], counts[1:]
+        asked = [[Axis(column=each.place, edges=edges(each), strays=True)] for each in chosen]
+        for column, counts in zip(chosen, tables(purse, spent, asked, True), strict=True):
+            column.missing, column.counts, column.strays = counts[0], counts[1:-1], counts[-1]
             column.deviation = purse.deviation(spent) * math.sqrt(len(chosen))
 
-    count(unbounded, [Axis(column=column.place, edges=_MAGNITUDES) for column in unbounded])
+    count(unbounded, lambda _: _MAGNITUDES)
     _refuse(
         [column for column in unbounded if not _bound(column)],
-        "hold text or dates, or too few numbers to show above the noise",
+        f"hold text, dates or {_STRAYS}, or too few numbers to show above the noise",
     )
     if objective and columns[-1].only_zeros:
         _refuse(columns[-1:], "hold too few numbers but zero to show above the noise")
     wide = columns
     for left in reversed(range(_PASSES)):
-        count(wide, [column.axis() for column in wide])
+        count(wide, lambda column: column.axis().edges)
         wide = [column for column in wide if left and column in unbounded and _narrow(column)]
+    if strays := [c.variable.name for c in columns if c.strays > (CLEAR + 1) * c.deviation]:
+        raise DataError(
+            f"The columns {strays} hold {_STRAYS}, which a private job cannot read. Have them "
+            "written like 1234.5 or 2024-01-31, or name the columns in exclude=."
+        )
     _refuse([c for c in columns if _is_empty(c)], "hold next to nothing that fits the spec")
     if objective and (label := columns[-1]).missing > (CLEAR + 1) * label.deviation:
         raise DataError(
@@ -165,23 +177,25 @@ def tables(purse: Purse, share: float, asked: list[list[Axis]], survey: bool) ->
     """Rows by the cells of each list of axes."""
     if not asked:
         return []
-    shapes = [[len(axis.edges) + 2 for axis in axes] for axes in asked]
+    shapes = [[axis.size for axis in axes] for axes in asked]
     counts = purse.sum(_count, share, asked, survey) * math.sqrt(len(asked))
     pieces = np.split(counts, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
     return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
-def _cells(values: Floats, edges: Floats) -> Ints:
+def _cells(site: Site, axis: Axis) -> Ints:
+    values, strays = site.state.values[axis.column], site.state.strays[axis.column] & axis.strays
     # In edges that are out of order, one row's search would depend on the last one's.
-    return np.where(np.isnan(values), 0, 1 + np.sort(edges).searchsorted(values, "right"))
+    ranges = 1 + np.sort(axis.edges).searchsorted(values, "right")
+    return np.asarray(np.where(np.isnan(values), strays * (axis.size - 1), ranges))
 
 
 @STEPS.step
 def _count(site: Site, share: float, asked: list[list[Axis]], survey: bool) -> Ints:
-    values, counts = site.state.values, []
+    counts = []
     for axes in asked:
-        shape = [len(axis.edges) + 2 for axis in axes]
-        cells = np.ravel_multi_index([_cells(values[a.column], a.edges) for a in axes], shape)
+        shape = [axis.size for axis in axes]
+        cells = np.ravel_multi_index([_cells(site, axis) for axis in axes], shape)
         counts.append(
             clipping.by_cell(np.ones((1, len(cells))), cells, math.prod(shape), len(asked))
         )
@@ -195,17 +209,19 @@ def _column(place: int, variable: Variable, privacy: Privacy) -> Column:
     return Column(place, variable, low, high, np.ones(len(variable.levels or [0])))
 
 
+def extent(deviations: Floats) -> int:
+    """How many cells reach to the last that is clearly filled, and any after it that likely are."""
+    end = int(np.flatnonzero(deviations > CLEAR).max(initial=-1)) + 1
+    while 0 < end < len(deviations) and deviations[end] > 2:
+        end += 1
+    return end
+
+
 def _bound(column: Column) -> bool:
-    """From the clearly filled magnitudes, and any next to them that are likely filled."""
     counts = column.counts[1:-1] / column.deviation
-    if not len(filled := np.flatnonzero(counts > CLEAR)):
+    if not (end := extent(counts)):
         return False
-    first, last = filled[[0, -1]]
-    while first > 0 and counts[first - 1] > 2:
-        first -= 1
-    while last < len(counts) - 1 and counts[last + 1] > 2:
-        last += 1
-    ends = _MAGNITUDES[[first, last + 1]]
+    ends = _MAGNITUDES[[len(counts) - extent(counts[::-1]), end]]
     column.low, column.high = np.where(np.abs(ends) == _POWERS[0], 0, ends)
     if column.low == column.high:
         column.high, column.only_zeros = 1, True

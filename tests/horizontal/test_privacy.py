@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from support import Transcripts
 
 from horizontal.private import clipping, noise
@@ -145,6 +145,7 @@ EXTREME_ROWS = [
     "1e29,-1e29,unheard of,2024-01-01,-1e29,1e29,1",
     "inf,many,,never,1e6,-5,0",
     "-50,2029,c,2024-12-31,1e9,1e9,1",  # held out
+    '1e9,"2,010",a,2024-01-01,5 kg,1,1',
 ]
 JOBS = {
     "statistics": (Statistics(cross=[("kind", "x")]), None),
@@ -153,7 +154,7 @@ JOBS = {
     "classes' trees": (BoostedTrees("multiclass", n_estimators=3), None),
     "regression": (LinearModel("regression"), FedSGD(rounds=3)),
     "svm": (LinearSVM(), FedAvg(rounds=3)),
-    "ditto": (LinearModel("poisson"), Ditto(rounds=2, strength=0.1)),
+    "ditto": (LinearModel("poisson"), Ditto(rounds=2)),
 }
 
 
@@ -186,9 +187,27 @@ def test_a_row_moves_each_sum_by_one_unit_and_nothing_else_at_all(job, tap, tmp_
     assert 0.99 * UNIT**2 < longest <= UNIT**2
 
 
+def test_one_word_among_numbers_changes_no_other_rows_level(tap, tmp_path):
+    levels, sums = {"children": ["none", 1, "2+", "nan"]}, []
+    task = privately(Describe(spec=Statistics(), data=Horizontal()), Privacy(50, levels=levels))
+    for number, more in enumerate(["", "2+\n"]):
+        (path := tmp_path / f"{number}.csv").write_text("children\n" + "none\n1\n" * 50 + more)
+        found = tap.run(task, dict.fromkeys(["s0", "s1", "s2"], path))
+        assert found.histogram("children")["none"] == pytest.approx(150, abs=3)
+        sums.append(tap.sums["s0", "training"][0])
+    assert np.square(sums[1] - sums[0]).sum() <= UNIT**2
+
+
+@pytest.mark.parametrize("job", ["trees", "classes' trees", "ditto"])
+def test_a_silo_with_no_training_row_does_not_show_by_failing(job):
+    tables = spread(people(3000))
+    tables["s3"] = people(1).assign(day=np.datetime64("2024-12-31"))
+    assert run(private(*JOBS[job]), tables, policy=POLICY).rows == pytest.approx(2250, abs=250)
+
+
 def test_a_whole_silo_moves_each_sum_by_one_unit(tap):
     spec, tables = NeuralNetwork("binary", hidden=(4,)), spread(people(600))
-    task = private(spec, FedAvg(rounds=3), holdout=None, unit="silo", clip=0.01, bounds=BOUNDS)
+    task = private(spec, FedAvg(rounds=3), 20, holdout=None, unit="silo", clip=0.01, bounds=BOUNDS)
     model = tap.run(task, tables)
     sums, flipped = tap.sums["s0", "training"], tables["s0"].eval("y = 1 - y")
     again = tap.run(task, tables | {"s0": flipped}, tap.noisy)
@@ -197,6 +216,17 @@ def test_a_whole_silo_moves_each_sum_by_one_unit(tap):
     assert 0.5 * UNIT**2 < moves.max() <= UNIT**2
     assert (again.parameters == model.parameters).all()
     assert model.rows == 0
+
+
+def test_with_the_silo_as_unit_the_default_clip_learns_or_the_job_is_refused():
+    frame = people(1200)
+    tables = {f"s{number}": frame[number::12] for number in range(12)}
+    settings = {"holdout": None, "unit": "silo", "bounds": BOUNDS}
+    strategy = FedAvg(rounds=20, epochs=1, deadline=None)
+    model = run(private(LinearModel("binary"), strategy, 4, **settings), tables)
+    assert log_loss(frame.y, model.predict(frame)) < 0.6
+    with pytest.raises(SpecError, match="would drown"):
+        run(private(LinearModel("binary"), strategy, 1, **settings), tables)
 
 
 @pytest.mark.parametrize(
@@ -285,6 +315,27 @@ def test_statistics_are_near_those_of_pandas():
     crossed = found.crosstab("kind", "y").to_numpy(int)[:3, :2]
     assert abs(crossed - pd.crosstab(frame.kind, frame.y).to_numpy()).max() < 30
     assert 1950 < found.privacy.bounds["year"][0] <= 2000
+
+
+def test_a_thin_tail_counts_in_the_mean_or_is_reported_as_clipped():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.uniform(0, 100, (30_000, 16))).add_prefix("c")
+    frame.iloc[:130, 0] = frame.iloc[-130:, 1] = 10_000
+    task = Describe(spec=Statistics(), data=Horizontal())
+    summary = run(privately(task, Privacy(1, bounds={"c1": (0, 100)})), spread(frame)).summary()
+    assert summary.high["c0"] >= 10_000
+    assert summary.clipped["c1"] == pytest.approx(130, abs=60)
+    errors = (summary["mean"] - frame.mean()).drop("c1") / summary.mean_noise.drop("c1")
+    assert 0.4 < np.sqrt(np.square(errors).mean()) < 2
+    assert abs(errors["c0"]) < 4
+
+
+@pytest.mark.parametrize("bounds", [{}, BOUNDS])
+def test_numbers_that_do_not_read_are_not_taken_for_gaps(bounds):
+    frame = people(3000).eval("amount = 150 * amount")
+    frame["amount"] = frame.amount.map("{:,.0f}".format)
+    with pytest.raises(DataError, match=r"\['amount'\] hold cells like 1,234"):
+        run(private(Statistics(), epsilon=20, bounds=bounds), spread(frame))
 
 
 @pytest.mark.parametrize("spec", [BoostedTrees("binary", n_estimators=40), LinearModel("binary")])
