@@ -1,0 +1,123 @@
+"""What each kind of fit costs, from its tables' sizes. See docs/estimates.md.
+
+The shapes of the formulas follow the protocols. Their constants are fitted to benchmarks/sweep.py.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from unpooled.sizes import Size
+from unpooled.specs import Scorecard
+from unpooled.strategies import FedSGD, GeometricMedian, NeuralNetwork
+from unpooled.tasks import (
+    FitAveraged,
+    FitLinear,
+    FitOpenTrees,
+    FitSealedTrees,
+    FitTrees,
+    FitVerticalLinear,
+    PrivateTask,
+)
+
+VerticalFit = FitOpenTrees | FitSealedTrees | FitVerticalLinear
+HorizontalFit = FitTrees | FitLinear | FitAveraged
+COUNTING, MULTIPLYING = 2.5e-4, 3e-4  # the silos' probes, where the constants were fitted
+DESCENT_STEPS, NEWTON_STEPS = 13, 6
+
+
+class Cost(NamedTuple):
+    plain: float = 0  # CPU seconds of all parties
+    paillier: float = 0
+    bytes: float = 0
+    trips: float = 0  # from a silo to another and back; a sum is half of one
+
+
+def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -> Iterator[Cost]:
+    """The label holder's table comes first, and `rows` train."""
+    spec, key, partners = task.spec, task.data.key_bits / 2048, tables[1:]
+
+    def sums(vectors: float, columns: int, cells: int, slots: int, each: float) -> Cost:
+        batches = math.ceil(vectors / (slots * key))
+        return Cost(
+            plain=vectors * rows * (3e-8 + 1e-9 * columns),
+            paillier=batches * key**2.5 * (rows * (1.6e-5 + each * columns) + 4e-4 * cells),
+            bytes=batches * 512 * key * (rows + cells) + vectors * (8 * rows + 12 * cells),
+        )
+
+    ids = sum(table.rows for table in tables)
+    yield Cost(0.5 + 2e-6 * ids + 5e-8 * rows * sum(t.columns for t in tables), 0, 35 * ids, 20)
+    if isinstance(task, FitVerticalLinear):
+        widths = [t.bins - t.columns if isinstance(spec, Scorecard) else t.terms for t in tables]
+        yield Cost(plain=rows * sum(width * (1e-7 + 4e-10 * width) for width in widths))
+        if task.by_cross_products:
+            for early, late in itertools.combinations(widths, 2):
+                yield sums(early + 1, 2 * late, 2 * late, 20, 1e-6)
+            return
+        steps = DESCENT_STEPS * outputs
+        for width in widths + widths[2:]:
+            yield sums(steps, width, width, 20, 1e-6)
+        yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 12 * steps)
+        return
+    depth, trees = task.spec.max_depth, task.spec.n_estimators * outputs
+    nodes = trees * 2**depth
+    if isinstance(task, FitOpenTrees):
+        for table in partners:
+            yield sums(nodes / 2, table.columns, table.bins, 26, 2.5e-7)
+            yield Cost(trees * depth * (5e-3 + 1e-7 * rows), 0, trees * rows * (10 + 2**depth / 4))
+        yield Cost(trips=2 * depth * trees)
+        return
+    counted = 2 if task.data.weight or task.spec.subsample < 1 else 1
+    for table in tables + tables[2:]:
+        yield sums(counted * nodes / 2, table.columns, table.bins, 26, 2.5e-7)
+    choices = nodes * sum(table.bins for table in tables)
+    plain = trees * (0.1 * depth + 1e-5 * rows) + nodes * 4e-7 * rows + 5e-5 * choices
+    yield Cost(plain, 0, rows * (400 * trees + 20 * nodes) + 2300 * choices, 50 * depth * trees)
+
+
+def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> Iterator[Cost]:
+    """`table` is all silos' training rows together."""
+    rows, columns, private = table.rows, table.columns, isinstance(task, PrivateTask)
+
+    def sums(count: float, words: float, sent: float = 0) -> Cost:
+        """In all: the `words` that each silo adds, and the bytes that each is `sent`."""
+        key, encrypted = task.data.key_bits / 2048, task.data.aggregation == "paillier"
+        ciphertexts = (words / (28 * key) + count) * encrypted
+        return Cost(
+            plain=silos * (1e-3 * count + words * (3e-8 + 1e-9 * silos + 3e-5 * private)),
+            paillier=ciphertexts * key**3 * (4e-4 + 1e-4 * silos),
+            bytes=silos * (400 * count + sent + (512 * key * ciphertexts or 8 * words)),
+            trips=count if encrypted else count / 2,
+        )
+
+    yield Cost(plain=0.1 * silos + columns * (1e-7 * rows + 1e-3 * silos))
+    yield sums(15, 60 * columns, 200 * columns)
+    if isinstance(task, FitTrees):
+        depth, trees = task.spec.max_depth, getattr(task.spec, "n_estimators", 1) * outputs
+        if private:
+            yield Cost(plain=trees * depth * rows * 3e-8)
+            yield sums(trees / outputs, 2 * trees * 2**depth, 600 * trees * 2**depth)
+            return
+        nodes = trees / (2 ** (1 - depth) + 12 / rows)  # few rows leave a deep tree sparse
+        narrowed = 0.55 if table.bins >= 4096 else 1
+        yield sums(15, 25 * table.bins)
+        yield sums(trees * (depth + 1), narrowed * nodes * table.bins, 1600 * nodes)
+        yield Cost(plain=trees * rows * (1e-7 + 3e-9 * columns) + 3e-8 * nodes * table.bins)
+    elif isinstance(task, FitLinear):
+        size = outputs * (1 + table.terms)
+        steps = 3 if task.spec.objective == "regression" else 1 + NEWTON_STEPS
+        yield sums(steps, steps * 2.5 * size**2)
+        yield Cost(plain=steps * size * (rows * (1e-8 + 4e-11 * size) + 1e-10 * size**2))
+    else:
+        strategy, spec = task.strategy, task.spec
+        layers = [table.terms, *(spec.hidden if isinstance(spec, NeuralNetwork) else ()), outputs]
+        size = sum((1 + one) * other for one, other in itertools.pairwise(layers))
+        rounds = strategy.rounds * max(strategy.fraction, min(3 / silos, 1))
+        passes = strategy.robust.iterations if isinstance(strategy.robust, GeometricMedian) else 1
+        words = rounds * size * (strategy.bits / 48 if strategy.bits else 1)
+        steps = min(passes, max(1, silos - 2)) + bool(strategy.bits)
+        exchanges = strategy.rounds * steps * (3 if task.deadline else 2)
+        yield sums(exchanges, steps * words, rounds * (8 * size + 300 * silos * steps))
+        epochs = 1 if isinstance(strategy, FedSGD) else 1 + strategy.epochs
+        yield Cost(plain=rounds * epochs * rows * (3e-8 + 1e-9 * size))
