@@ -46,6 +46,13 @@ _RELEASE = Words(
 )
 WORDS = {
     "list_datasets": Words("list its datasets", analyst="The datasets' names and descriptions."),
+    "size_up": Words(
+        f"estimate the time and traffic of a fit on {_ON}",
+        "Each silo's cores and speeds. Unless no table is read, the counts of columns and classes, "
+        "and rough ones of rows and bins: by silo in vertical work, and else only their totals.",
+        "Nothing.",
+        "As the first silo.",
+    ),
     "align": Words(f"count the rows in common in {_ON}", analyst="The counts of rows."),
     "fit_sealed_trees": Words(
         f"train sealed trees {_PREDICT}",
@@ -175,6 +182,9 @@ def learned(task: AnyTask) -> dict[str, str]:
     elif words is _RELEASE:
         to = getattr(task, "to")  # noqa: B009
         parties = {to: words.leader, "the other silos": words.others, "coordinator": RELAY}
+    elif task.kind == "size_up":
+        parties = {"the first silo": words.leader, "the other silos": words.others}
+        parties["coordinator"] = RELAY
     elif task.kind == "list_datasets":
         parties = {"coordinator": RELAY}
     else:

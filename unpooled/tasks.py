@@ -3,7 +3,15 @@
 import hashlib
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, JsonValue, SerializationInfo, field_serializer, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    JsonValue,
+    SerializationInfo,
+    Tag,
+    field_serializer,
+    model_validator,
+)
 
 from unpooled.arrays import Floats, Record
 from unpooled.errors import SpecError
@@ -52,6 +60,19 @@ class Task(Record):
 class ListDatasets(Task):
     kind: Literal["list_datasets"] = "list_datasets"
     role = "unpooled.job:list_datasets"
+
+
+class SizeUp(Task):
+    kind: Literal["size_up"] = "size_up"
+    role = "silo.sizing:size_up"
+    data: Annotated[
+        Annotated[Vertical, Tag("True")] | Annotated[Horizontal, Tag("False")],
+        Discriminator(lambda data: str("id" in getattr(data, "__dict__", data))),
+    ]
+    reads: bool  # or else it only times the machines and links
+    max_bin: int = Field(ge=2, le=256)
+    classes: bool  # whether to count them
+    encrypts: bool
 
 
 class Align(Task):
@@ -427,6 +448,7 @@ class PlugInResult(Record):
 
 AnyTask = Annotated[
     ListDatasets
+    | SizeUp
     | Align
     | FitOpenTrees
     | ScoreOpenTrees

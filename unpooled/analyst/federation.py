@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 from pydantic import ValidationError
 
 from unpooled import chosen_ids
-from unpooled.analyst import evaluating, local
+from unpooled.analyst import estimating, evaluating, local
 from unpooled.analyst.fitting import AnySpec, Model, model_of, task_for
 from unpooled.analyst.jobs import JobHandle, JobStatus, attend, pinned_silos, status_of, submit
 from unpooled.analyst.models import VerticalModel
@@ -34,6 +34,7 @@ from unpooled.party.folder import open_party
 from unpooled.party.identity import seal
 from unpooled.privacy import Budget, Privacy
 from unpooled.screening import Correlations, Evidence
+from unpooled.sizes import Estimate, Sizes
 from unpooled.specs import (
     Bins,
     BoostedTrees,
@@ -243,6 +244,22 @@ class Federation:
         """Start a fit, and return at once. It runs on whether or not this process does."""
         task = privately(task_for(spec, data, strategy), privacy)
         return self._submit(task, data.silos)
+
+    def estimate(
+        self,
+        spec: AnySpec,
+        data: Vertical | Horizontal,
+        *,
+        strategy: Strategy | None = None,
+        privacy: Privacy | None = None,
+        rows: int | None = None,
+        columns: int | None = None,
+    ) -> Estimate:
+        """A fit's time and traffic, from a short job. With `columns`, it reads no table."""
+        self._open()
+        task = privately(task_for(spec, data, strategy), privacy)
+        found = self._run(estimating.sizing(task, rows, columns), data.silos, Sizes)
+        return estimating.estimate(task, found, rows, columns)
 
     def fetch(self, job: JobHandle | str) -> Model:
         """Wait for a submitted fit, and give its model. An interrupt leaves it running."""
