@@ -47,7 +47,7 @@ def timing(figures: dict, federation: Federation):
         return sum(sum(party.cpu_times()[:2]) for party in parties.values())
 
     if meter:
-        meter.reset()
+        meter.start()
     started, spent = time.perf_counter(), cpu()
     yield
     figures["job_s"], figures["cpu_s"] = time.perf_counter() - started, cpu() - spent

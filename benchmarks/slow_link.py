@@ -25,7 +25,7 @@ class Direction:
     """One way of one silo's link, which all its connections share."""
 
     def __init__(self) -> None:
-        self.bytes, self._free_at = 0, 0.0
+        self.slow, self.bytes, self._free_at = False, 0, 0.0
 
     async def carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
@@ -37,15 +37,21 @@ class Direction:
                 await writer.drain()
             writer.close()
 
-        delivery = asyncio.create_task(deliver())
-        while data := await reader.read(_PIECE):
-            self.bytes += len(data)
-            self._free_at = max(self._free_at, time.monotonic()) + len(data) / BYTES_PER_SECOND
-            arrival = self._free_at + ROUND_TRIP_SECONDS / 2
-            in_flight.put_nowait((arrival, data))
-            await asyncio.sleep(arrival - _IN_FLIGHT_SECONDS - time.monotonic())
-        in_flight.put_nowait((0.0, b""))
-        await delivery
+        async def accept() -> None:
+            while data := await reader.read(_PIECE):
+                arrival = 0.0
+                if self.slow:
+                    self.bytes += len(data)
+                    start = max(self._free_at, time.monotonic())
+                    self._free_at = start + len(data) / BYTES_PER_SECOND
+                    arrival = self._free_at + ROUND_TRIP_SECONDS / 2
+                in_flight.put_nowait((arrival, data))
+                await asyncio.sleep(arrival - _IN_FLIGHT_SECONDS - time.monotonic())
+            in_flight.put_nowait((0.0, b""))
+
+        async with asyncio.TaskGroup() as both:
+            both.create_task(accept())
+            both.create_task(deliver())
 
 
 class Meter:
@@ -53,10 +59,11 @@ class Meter:
         self.directions: list[Direction] = []
         self._crossings = crossings
 
-    def reset(self) -> None:
+    def start(self) -> None:
+        """The links are fast until the first call, so that what leads up to a job is quick."""
         self._crossings.write_text("")
         for direction in self.directions:
-            direction.bytes = 0
+            direction.slow, direction.bytes = True, 0
 
     def bounds(self) -> dict:
         """Two times that no schedule of the job's messages could beat."""
@@ -106,7 +113,7 @@ def slow_links():
                     await asyncio.gather(
                         up.carry(reader, far_writer), down.carry(far_reader, writer)
                     )
-                except ConnectionError:
+                except* ConnectionError:
                     writer.close()
 
             near = _shallow_socket()
