@@ -8,6 +8,7 @@ from horizontal import fairness, fitted, schema, scores
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled import kept
+from unpooled.arrays import Flags
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
@@ -37,20 +38,19 @@ def evaluate(silos: Silos, task: Evaluate) -> Evaluation:
         pooled.append("alone")
     spread, notes = list(pooled), []
     # Personal less together is a sum over only those silos at which the two differ.
-    personal, changed, differing = silos.sum(_score_personal, task.model, silos.min_rows)
-    if personal:
-        least = 0 if task.by_silo or not changed else silos.min_silos
-        if differing >= least:
-            pooled.append("personal")
-        if differing >= (least and least + fairness.MORE_SILOS):
-            spread.append("personal")
-        else:
-            notes.append("Too few personal models differ from the global one for all figures.")
+    rows = [1, silos.enough_rows, silos.min_rows]
+    personal, (differing, hiding, in_spread) = silos.sum(_score_personal, task.model, rows)
+    least, free = silos.min_silos + fairness.MORE_SILOS, task.by_silo or not differing
+    if personal and (free or hiding >= silos.min_silos):
+        pooled.append("personal")
+    if personal and (free or in_spread >= least):
+        spread.append("personal")
     found = {how: scores.quality(silos, task.objective, task.classes, how) for how in pooled}
     together = found["together"]
     spreads, own = fairness.over_silos(silos, spread, list(together.metrics), task.by_silo)
+    if personal and "personal" not in (spreads or pooled):
+        notes.append("Personal models differ at too few silos, or test rows, for all figures.")
     if not spreads:
-        least = silos.min_silos + fairness.MORE_SILOS
         notes.append(f"A spread needs {least} silos of {silos.min_rows:,} test rows or more.")
     if notes:
         notes.append("With by_silo=True, the silos consent to show their own metrics instead.")
@@ -95,16 +95,16 @@ def _score(site: Site) -> None:
 
 
 @ALGORITHM.step
-def _score_personal(site: Site, model_id: JobId | None, rows: int) -> tuple[bool, bool, bool]:
-    """Whether it has a personal model, and whether that changes any prediction, and `rows`."""
+def _score_personal(site: Site, model_id: JobId | None, rows: list[int]) -> tuple[bool, Flags]:
+    """Whether it has a personal model, and whether that changes so many rows' predictions."""
     path, predicted = site.job.models / f"{model_id}.personal.json", site.state.predicted
     if not path.exists() or _is_under_budget(site):
         predicted["personal"] = predicted["together"]
-        return False, False, False
+        return False, np.zeros(len(rows), np.bool_)
     model = read_saved(path, TreeModel | PersonalModel)
     scores.predict(site, model.objective, fitted.margins(site, model, site.held), "personal")
     changed = (predicted["personal"].means != predicted["together"].means).any(axis=0).sum()
-    return True, changed > 0, changed >= rows
+    return True, changed >= np.array(rows)
 
 
 def _is_under_budget(site: Site) -> bool:

@@ -123,7 +123,7 @@ def _unsettled(history: dict[str, list[float]], task: FitAveraged, silos: int) -
         return ["The loss rose. Lower learning_rate=, or set robust=."]
     # SGD's noise also fades with the rate, but not so evenly. A network's loss never quite stops.
     later = losses[(len(losses) - 1) // 2 :]
-    little = 0.03 if isinstance(task.spec, LinearModel | LinearSVM) else 0.25
+    little = 0.04 if isinstance(task.spec, LinearModel | LinearSVM) else 0.25
     falls = (np.diff(later) < 0).all() and later[0] - later[-1] >= little * (losses[0] - later[-1])
     if falls or (watched and np.ptp(losses[len(losses) * 9 // 10 :]) > 0.05 * losses[0]):
         return ["It has not converged: the loss was still moving. Raise rounds=."]

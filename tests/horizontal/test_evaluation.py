@@ -198,7 +198,7 @@ def test_only_a_model_that_the_silos_lack_travels_and_it_needs_consent(trained):
     assert found.metrics["log_loss"] == pytest.approx(sk.log_loss(test.y, edited.predict(test)))
     with pytest.raises(SpecError, match="too large"):
         outside.pack(edited, parties=10_000)
-    for damaged in (b"nonsense", zlib.compress(b"{}")):
+    for damaged in (b"", b"nonsense", b"\0" + zlib.compress(b"{}")):
         with pytest.raises(SpecError, match="damaged"):
             outside.unpack(damaged)
 

@@ -61,6 +61,21 @@ def test_a_split_that_cannot_be_made_says_why(settings, words):
         split(TABLE, **settings)
 
 
+def test_no_silo_is_left_without_a_row_to_test_or_train_on():
+    table = TABLE[:5].assign(site=list("aabbb"))
+    assert [len(silo["test"]) for silo in split(table, by="site").values()] == [1, 1]
+    with pytest.raises(DataError, match="Silo a has one row"):
+        split(table[1:], by="site")
+
+
+def test_a_network_from_elsewhere_can_be_evaluated():
+    silos = split(TABLE[:600], 3)
+    with Simulation(silos) as first, Simulation(silos) as second:
+        model = first.fit(NeuralNetwork("binary"), DATA, strategy=FedAvg(rounds=10, epochs=1))
+        kept, sent = (each.evaluate(model, "test", alone=None) for each in (first, second))
+    assert sent.metrics == kept.metrics
+
+
 def test_many_silos_give_the_pooled_model():
     table = TABLE[["age", "visits", "y"]]
     with Simulation(split(table, 12, skew="y", sizes=1, test=0)) as simulation:

@@ -56,23 +56,26 @@ def personalise(
 
     # Sorting by label gives each fold its share of a rare class.
     folds = np.lexsort((random.random(count), rows.y)).argsort() % _FOLDS
-    losses = np.zeros((len(anchors), len(STRENGTHS)))
+    # The loss of large counts is that much steeper, and a pull must keep up with it.
+    strengths = np.multiply(STRENGTHS, max(1, rows.y.mean()) if problem.loss == "poisson" else 1)
+    losses = np.zeros((len(anchors), len(strengths)))
     used = min(_FOLDS, -(-_ENOUGH_VALIDATION * _FOLDS // count))
     for fold in range(used):
         training, validation = rows.take(folds != fold), rows.take(folds == fold)
         for scores, anchor in zip(losses, anchors, strict=True):
             found = anchor
-            for place, each in enumerate(STRENGTHS):
+            for place, each in enumerate(strengths):
                 found = solve(training, anchor, each, found)
                 scores[place] += problem.of_rows(found, validation)[0].sum()
     losses = np.nan_to_num(losses, nan=1e290, posinf=1e290)
-    if problem.loss == "regression":  # a log-likelihood is in units of the errors' variance
-        losses /= max(2 * losses.min() / np.count_nonzero(folds < used), 1e-12)
-    best = divmod(int(losses.argmin()), len(STRENGTHS))
+    if problem.loss in ("regression", "poisson"):  # a log-likelihood is in units of the dispersion
+        least = 1.0 if problem.loss == "poisson" else 1e-12
+        losses /= max(2 * losses.min() / np.count_nonzero(folds < used), least)
+    best = divmod(int(losses.argmin()), len(strengths))
     # A few rows cannot tell close candidates apart, so linear ones are blended by likelihood.
     linear = isinstance(problem.learner, Dense) and len(problem.learner.widths) == 2
     odds = np.exp(losses.min() - losses)
     chosen = np.argwhere(odds > _LEAST_ODDS).tolist() if linear else [best]
-    fits = [solve(rows, anchors[at], STRENGTHS[place], anchors[at]) for at, place in chosen]
+    fits = [solve(rows, anchors[at], strengths[place], anchors[at]) for at, place in chosen]
     blend = np.average(fits, axis=0, weights=[odds[at, place] for at, place in chosen])
-    return Personal(blend, STRENGTHS[best[1]], alone=bool(best[0]))
+    return Personal(blend, float(strengths[best[1]]), alone=bool(best[0]))

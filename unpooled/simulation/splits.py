@@ -49,7 +49,9 @@ def split(
     parts = {}
     for number, name in enumerate(names):
         rows = random.permutation(np.flatnonzero(owners == number))
-        test, train = np.split(rows, [int(len(rows) * asked.test)])
+        if asked.test and len(rows) < 2:
+            raise DataError(f"Silo {name} has one row, and none to test on. Drop it, or merge it.")
+        test, train = np.split(rows, [max(int(len(rows) * asked.test), asked.test > 0)])
         datasets = {"train": train, "test": test} if asked.test else {"train": train}
         parts[name] = {key: table.iloc[np.sort(each)] for key, each in datasets.items()}
     return parts
