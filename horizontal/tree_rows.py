@@ -15,7 +15,7 @@ from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.errors import DataError, ProtocolError
-from unpooled.learning.binning import Binning, Columns
+from unpooled.learning.binning import MAX_BINS, Binning, Columns
 from unpooled.learning.grower import Sums
 from unpooled.learning.lanes import MOST_LANES, narrow, widen
 from unpooled.learning.losses import loss_of
@@ -110,6 +110,19 @@ class SiloRows:
             self._sum_level(Splits.of([]), wanted[first : first + self._batch])
         self._foreseen = {}
         return [self._ready[node] for node in nodes.tolist()]
+
+    def sampled_histograms(self, nodes: Ints, columns: Ints) -> list[Words]:
+        histograms, batch = [], _sampled_batch(columns)
+        for first in range(0, len(nodes), batch):
+            some = slice(first, first + batch)
+            words = self._silos.sum(_sampled, nodes[some], columns[some])
+            for sample in columns[some]:
+                counts = self.columns.bin_counts[sample]
+                gaps = self.columns.first_cells[sample] - counts.cumsum() + counts
+                cells = gaps.repeat(counts) + np.arange(counts.sum())
+                histograms.append(np.zeros(self.columns.cells, np.uint64))
+                histograms[-1][cells], words = words[: len(cells)], words[len(cells) :]
+        return histograms
 
     def finish_tree(self, number: int, tree: Tree) -> None:
         # 6. Every silo adds the tree to its margins.
@@ -257,6 +270,22 @@ def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words,
     ):
         raise _out_of_step()
     return _pair(site, lambda shard: (shard.split(splits), narrow(shard.histograms(nodes), lanes)))
+
+
+@STEPS.step
+@additive
+def _sampled(site: Site, nodes: Ints, columns: Ints) -> Words:
+    if (
+        (nodes.ndim, columns.ndim) != (1, 2)
+        or not (columns.size and len(nodes) == len(columns) <= _sampled_batch(columns))
+        or not 0 <= columns.min() <= columns.max() < site.state.columns.count
+    ):
+        raise _out_of_step()
+    return _added(site, lambda shard: shard.sampled_histograms(nodes, columns))
+
+
+def _sampled_batch(columns: Ints) -> int:
+    return max(1, _WORDS_PER_SUM // (MAX_BINS * columns[0].size))
 
 
 @STEPS.step

@@ -20,6 +20,7 @@ from horizontal.fitted import Piece
 from horizontal.secure_sum import Part
 from unpooled import BoostedTrees, DecisionTree, Horizontal, RandomForest
 from unpooled.errors import DataError, SpecError, StoppedError
+from unpooled.learning import grower
 from unpooled.learning.alone import XGBOOST_OBJECTIVES
 from unpooled.models.trees import bin_table
 from unpooled.policy import Policy
@@ -84,6 +85,23 @@ def test_many_bins_take_fewer_words_and_cost_no_accuracy(objective, monkeypatch)
     (coarse, few), (fine, words) = found
     np.testing.assert_allclose(coarse, fine, rtol=0.005 if objective == "binary" else 0)
     assert few < 0.8 * words
+
+
+def test_a_wide_forest_sums_only_sampled_columns_and_grows_the_same_trees(monkeypatch):
+    noise = np.random.default_rng(0).normal(size=(1500, 60))
+    frame = mixed("binary", 1500).assign(**{f"x{j}": column for j, column in enumerate(noise.T)})
+    monkeypatch.setattr(tree_rows, "_WORDS_PER_SUM", 10_000)  # several sums for a level
+
+    def forest():
+        spec = RandomForest("binary", n_estimators=3, max_depth=6)
+        model = fit(spec, frame, options={"observe": (seen := Transcripts())})
+        return grown(model), sum(len(part.words) for part in seen.received("coordinator", Part))
+
+    sampled, few = forest()
+    monkeypatch.setattr(grower, "samples_few", lambda *_: False)
+    whole, words = forest()
+    assert sampled == whole
+    assert few < 0.7 * words
 
 
 def test_a_tree_takes_a_round_for_each_level_and_one_more():

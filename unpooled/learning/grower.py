@@ -6,7 +6,7 @@ rows all go left and may split otherwise on the next level, and the estimate is 
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -57,6 +57,20 @@ class TreeRows(Protocol):
         """Move the rows of these nodes' right children to their left children."""
 
 
+@runtime_checkable
+class SampledRows(Protocol):
+    def sampled_histograms(self, nodes: Ints, columns: Ints) -> list[Words]:
+        """Each is filled in for that node's row of `columns` only."""
+
+
+def samples_few(cells: int, share: float) -> bool:
+    """Whether both children's sampled columns cost far less than one child's every column.
+
+    They take a second round for each level, which small histograms would not repay.
+    """
+    return cells >= 2048 and share <= 1 / 6
+
+
 class _Node(NamedTuple):
     number: int
     sums: Sums
@@ -102,25 +116,33 @@ class Grower:
         tree_columns = sample_columns(np.arange(self._columns.count), spec.colsample_bytree, random)
         self.trust **= _MEMORY
         sums, scale = rows.start_tree(number)
-        level = [(_Node(0, sums, self._rules), rows.histograms(np.zeros(1, np.int64))[0])]
+        level, summed = [_Node(0, sums, self._rules)], list(rows.histograms(np.zeros(1, np.int64)))
+        few = samples_few(self._columns.cells, spec.colsample_bytree * spec.colsample_bynode)
+        sampled = rows if few and isinstance(rows, SampledRows) else None
         kept: list[tuple[_Choice, float]] = []
         leaves: list[_Node] = []
 
         for depth in range(1, spec.max_depth + 1):
             choices = []
-            for node, words in level:
-                allowed = sample_columns(tree_columns, spec.colsample_bynode, random)
+            samples = [sample_columns(tree_columns, spec.colsample_bynode, random) for _ in level]
+            if sampled and depth > 1:
+                numbers = np.array([node.number for node in level], np.int64)
+                summed = sampled.sampled_histograms(numbers, np.array(samples))
+            for node, words, allowed in zip(level, summed, samples, strict=True):
                 if found := self._best_split(node, words, scale, allowed):
                     choices.append(_Choice(node, *found, words))
                 else:
                     leaves.append(node)
-            if depth < spec.max_depth:
+            if depth < spec.max_depth and not sampled:
                 rows.foresee(dict(choice.lighter for choice in choices))
             families = self._split(choices, scale, kept)
+            level = [child for family in families for child in family if child.sums.rows]
             if depth == spec.max_depth or not choices:
-                leaves += [child for family in families for child in family if child.sums.rows]
+                leaves += level
                 break
-            level = self._next_level(choices, families)
+            if not sampled:
+                by_node = self._next_histograms(choices, families)
+                summed = [by_node[node.number] for node in level]
 
         return Tree(
             splits=_as_splits([choice for choice, _ in kept]),
@@ -174,9 +196,9 @@ class Grower:
         truth = min(left.rows, right.rows)
         self.trust[cells[estimates > 0]] *= _CAUTION * truth / max(estimates.sum(), truth)
 
-    def _next_level(
+    def _next_histograms(
         self, choices: list[_Choice], families: list[tuple[_Node, _Node]]
-    ) -> list[tuple[_Node, Words]]:
+    ) -> dict[int, Words]:
         """One histogram for each split, undone or not: the larger child's is what is left over."""
         by_size = [
             (right, left)
@@ -185,12 +207,11 @@ class Grower:
             for choice, (left, right) in zip(choices, families, strict=True)
         ]
         summed = self._rows.histograms(np.array([small.number for small, _ in by_size], np.int64))
-        level = []
+        by_node = {}
         for choice, (small, large), words in zip(choices, by_size, summed, strict=True):
-            level.append((large, np.subtract(choice.words, words, out=choice.words)))
-            if small.sums.rows:
-                level.append((small, words))
-        return sorted(level, key=lambda pair: pair[0].number)
+            by_node[large.number] = np.subtract(choice.words, words, out=choice.words)
+            by_node[small.number] = words
+        return by_node
 
     def _value(self, leaf: _Node) -> float:
         if leaf.sums.rows < self._min_rows:  # a root, where subsampling drew very few rows

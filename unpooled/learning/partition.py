@@ -45,6 +45,13 @@ class Partition:
         _sum_words(found, self.order, spans, bins, self._bin_counts, words, self._cells)
         return found
 
+    def sampled_histograms(self, nodes: Ints, columns: Ints, words: Words) -> Words:
+        """Node after node, the cells of its own row of `columns`."""
+        counts = self._bin_counts[columns]
+        found = np.zeros(counts.sum(), np.uint64)
+        _sum_sampled(found, self.order, self.spans[nodes], columns, counts, self._by_column, words)
+        return found
+
     def add_leaves(self, tree: Tree, margins: Floats) -> None:
         _add_values(self.order, self.spans[tree.leaves], tree.values, margins)
 
@@ -134,6 +141,25 @@ def _sum_words(
             for bin_ in range(bin_counts[column]):
                 rest[bin_], own[bin_] = own[bin_], 0
             rest = rest[bin_counts[column] :]
+
+
+@kernel
+def _sum_sampled(
+    found: Words,
+    order: Places,
+    spans: Ints,
+    columns: Ints,
+    counts: Ints,
+    by_column: Octets,
+    words: Words,
+) -> None:
+    for node in range(len(spans)):
+        rows = order[spans[node, 0] : spans[node, 1]]
+        for place in range(columns.shape[1]):
+            bins = by_column[columns[node, place]]
+            for row in rows:
+                found[bins[row]] += words[row]
+            found = found[counts[node, place] :]
 
 
 @kernel

@@ -181,6 +181,9 @@ class Shard(Scored):
     def histograms(self, nodes: Ints) -> Words:
         return self._partition.histograms(nodes, self._words)
 
+    def sampled_histograms(self, nodes: Ints, columns: Ints) -> Words:
+        return self._partition.sampled_histograms(nodes, columns, self._words)
+
     def finish_tree(self, number: int, tree: Tree) -> None:
         self._partition.add_leaves(tree, self._margins[number % len(self._margins)])
 
