@@ -142,6 +142,21 @@ def fit(
     _deliver(fitted, *later, out=path, report=report, as_json=as_json)
 
 
+@app.command(rich_help_panel=_JOB, epilog=examples("unpooled estimate job.toml --rows 80000"))
+def estimate(
+    job: JobPath,
+    rows: Annotated[int | None, typer.Option(help="In common, or over all silos.")] = None,
+    columns: Annotated[int | None, typer.Option(help="Then no table is read.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell how long `fit` would take, and how much it would send."""
+    with opened(job, private=True) as (file, federation):
+        found = federation.estimate(
+            file.spec, file.data, rows=rows, columns=columns, **file.options
+        )
+    typer.echo(found.model_dump_json() if as_json else found)
+
+
 @app.command(rich_help_panel=_JOB, epilog=examples("unpooled submit job.toml"))
 def submit(job: JobPath, as_json: AsJson = False) -> None:
     """Start a fit at a running federation, print its id, and leave it running."""
