@@ -23,6 +23,7 @@ class Progress(Record):
     next: Round
     history: dict[str, list[float]] = {"loss": [], "bytes": [], "silos": []}
     refused: int = 0  # updates
+    answered: list[str] = []  # in any round that counted
 
 
 @ALGORITHM.driver
@@ -43,7 +44,7 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
         done = _after(done, outcome, plan.scale, job.links.traffic - before)
         # Every round: summed again with one more silo, a round would give its update away.
         job.checkpoint("rounds", done)
-    facts["warnings"] += _warnings(done, _wanted(silos, strategy, plan.thin) - plan.thin)
+    facts["warnings"] += _warnings(done, len(job.silos))
     facts["warnings"] += _unsettled(done.history, task, len(job.silos))
 
     # 4. Leave each silo its personal model, and a copy of the global one.
@@ -62,8 +63,10 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
 
 def sample(silos: Silos, task: FitAveraged, number: int, spare: int = 0) -> list[str]:
     """A round's silos: at least `spare` more than the policies' minimum, where there are."""
-    order = np.random.default_rng([task.seed, number]).permutation(len(present := silos.present))
-    return [present[at] for at in sorted(order[: _wanted(silos, task.strategy, spare)])]
+    present, share = silos.present, task.strategy.fraction * len(silos.job.silos)
+    wanted = max(math.ceil(share - 1e-9), silos.min_silos + spare)
+    picks = np.random.default_rng([task.seed, number]).permutation(len(present))[:wanted]
+    return [present[at] for at in sorted(picks)]
 
 
 def personalise(silos: Silos, strategy: Strategy, parameters: Floats) -> list[str]:
@@ -76,11 +79,6 @@ def personalise(silos: Silos, strategy: Strategy, parameters: Floats) -> list[st
     return [f"{late} silos were away at the end, and may have no personal model."] if late else []
 
 
-def _wanted(silos: Silos, strategy: Strategy, spare: int) -> int:
-    count = len(silos.job.silos)
-    return min(count, max(math.ceil(strategy.fraction * count - 1e-9), silos.min_silos + spare))
-
-
 def _after(done: Progress, outcome: Outcome, scale: float, traffic: int) -> Progress:
     asked = done.next
     changed: dict[str, Any] = {"number": asked.number + 1, "norm": outcome.norm or asked.norm}
@@ -91,10 +89,11 @@ def _after(done: Progress, outcome: Outcome, scale: float, traffic: int) -> Prog
         next=asked.model_copy(update=changed),
         history={name: [*done.history[name], entry] for name, entry in entries.items()},
         refused=done.refused + outcome.refused,
+        answered=sorted({*done.answered, *outcome.answered}),
     )
 
 
-def _warnings(done: Progress, called: int) -> list[str]:
+def _warnings(done: Progress, silos: int) -> list[str]:
     counts, found = done.history["silos"], []
     if lost := counts.count(0):
         found.append(f"{lost:,} of {len(counts):,} rounds had too few updates to count.")
@@ -103,10 +102,10 @@ def _warnings(done: Progress, called: int) -> list[str]:
             f"{done.refused:,} updates were left out, as not finite or out of range. "
             "Lower learning_rate=, or look for a silo with faulty data."
         )
-    elif 0 < max(counts) < called:
+    elif 0 < len(done.answered) < silos:
         found.append(
-            f"No round had more than {max(counts):.0f} silos, so some may never have counted. "
-            "If they are slow, raise deadline=."
+            f"{silos - len(done.answered)} of {silos} silos were in no round. "
+            "If they are slow, raise deadline=. If they were not drawn, raise rounds=."
         )
     if lost == len(counts):
         raise DataError(" ".join(["Nothing was learned.", *found]))

@@ -1,5 +1,6 @@
 """What a silo computes from its own rows: a round's update, and in the end its personal model."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,9 @@ def train(site: Site, number: int, parameters: Floats) -> Trained | None:
             trained, random = parameters.copy(), _random(site, number)
             batches = -(-count // strategy.batch_size)
             pull = strategy.mu if isinstance(strategy, FedProx) else 0.0
+            # A class's slope is bounded, so a rate that was chosen can be taken as it is.
+            plain = strategy.learning_rate and local.plan.classes
+            problem = replace(problem, guarded=not plain)
             for _ in range(strategy.epochs):
                 order = random.permutation(count)
                 problem.epoch(trained, rows, order, batches, rate, pull, parameters)

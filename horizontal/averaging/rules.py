@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     silos: int = 0  # whose updates went in
     refused: int = 0  # updates that were not finite, or out of range
     norm: float | None = None  # for the next round
+    answered: Sequence[str] = ()
 
 
 class Tally(NamedTuple):
@@ -71,6 +72,7 @@ def combine(silos: Silos, strategy: Strategy, among: Sequence[str], asked: Round
     refused, norm = round(np.clip(tally.refused, 0, len(silos.job.silos))), asked.norm
     if change is None:
         return Outcome(None, refused=refused)
+    answered = among
     if isinstance(rule, Clip):
         change = _clipped(change, rule.norm or norm)  # holds even against a silo that does not clip
         norm *= np.exp(0.5 - np.clip(tally.unclipped / tally.silos, 0, 1))
@@ -82,7 +84,7 @@ def combine(silos: Silos, strategy: Strategy, among: Sequence[str], asked: Round
             change = change + move
         norm = float(np.linalg.norm(change))
     norm = float(np.clip(norm, _LEAST_NORM, MAX_CHANGE))
-    return Outcome(change, tally.loss / tally.share, round(tally.silos), refused, norm)
+    return Outcome(change, tally.loss / tally.share, round(tally.silos), refused, norm, answered)
 
 
 def _mean(
@@ -112,23 +114,23 @@ def _mean(
 
 
 def _trimmed_mean(silos: Silos, among: Sequence[str], asked: Round, trim: float) -> Outcome:
-    shown = silos.gather_survivors(_show, among, asked).values()
+    shown = silos.gather_survivors(_show, among, asked)
     sound = [
         (each.update, each.loss)
-        for each in shown
+        for each in shown.values()
         if each.update.shape == asked.parameters.shape
         and np.abs(each.update).max() <= MAX_CHANGE
         and each.loss is not None
         and 0 <= each.loss <= MAX_LOSS
     ]
     count = len(sound)
-    refused = sum(each.loss is not None for each in shown) - count
+    refused = sum(each.loss is not None for each in shown.values()) - count
     if count < silos.min_silos:
         return Outcome(None, refused=refused)
     cut = min(int(np.ceil(trim * count - 1e-9)), (count - 1) // 2)
     middle = np.sort([update for update, _ in sound], axis=0)[cut : count - cut]
     loss = float(np.mean([loss for _, loss in sound]))
-    return Outcome(middle.mean(axis=0), loss, count, refused)
+    return Outcome(middle.mean(axis=0), loss, count, refused, answered=list(shown))
 
 
 def _most_sums(silos: int, least: int) -> int:

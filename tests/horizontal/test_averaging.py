@@ -177,6 +177,13 @@ def test_a_network_learns_what_no_line_can():
         model.summary()
 
 
+def test_a_classifier_takes_a_given_rate_as_it_is():
+    step = {"rounds": 1, "learning_rate": 30}
+    strategies = FedSGD(**step), FedAvg(**step, epochs=1, batch_size=900)
+    plain, epoch = (fit(BINARY, each, dealt(table())).parameters for each in strategies)
+    np.testing.assert_allclose(epoch, plain, atol=1e-8)
+
+
 def test_fedprox_holds_updates_back():
     tables = dealt(table())
     free, same, held = (

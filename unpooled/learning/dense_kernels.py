@@ -26,6 +26,7 @@ def epoch(
     pull: float,
     anchor: Floats,
     ridge: Floats,
+    guarded: bool,
 ) -> None:
     gradient = np.empty(len(parameters))
     for batch in range(batches):
@@ -67,7 +68,7 @@ def epoch(
                         values[place, unit] *= below[place, unit] > 0
 
         steepness = np.dot(gradient, gradient)
-        step = total / steepness if rate * steepness > total > 0 else rate
+        step = total / steepness if guarded and rate * steepness > total > 0 else rate
         for at in range(len(parameters)):
             moved = parameters[at] + step * (pull * anchor[at] - gradient[at])
             parameters[at] = moved / (1 + step * (pull + ridge[at]))

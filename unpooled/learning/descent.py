@@ -47,6 +47,7 @@ class Problem:
     learner: Learner
     loss: LossName
     ridge: Floats
+    guarded: bool = True  # see `epoch`
 
     def of_rows(self, parameters: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Each row's weighted loss, and its slopes by the (rows, outputs) outputs."""
@@ -81,13 +82,13 @@ class Problem:
     ) -> None:
         """One pass of SGD, in place, with pull·‖parameters − anchor‖²/2 added to the loss.
 
-        No step is longer than would bring its batch's loss to zero (Polyak's step), and the
-        penalties are applied implicitly. So neither an outlier nor a high rate makes it diverge.
+        The penalties are applied implicitly. If guarded, no step is longer than would bring its
+        batch's loss to zero (Polyak's step), so no outlier or high rate makes it diverge.
         """
         for batch in range(batches):
             chosen = order[batch * len(order) // batches : (batch + 1) * len(order) // batches]
             loss, gradient = self.gradient(parameters, rows.take(chosen))
             steepness = gradient @ gradient
-            step = loss / steepness if rate * steepness > loss > 0 else rate
+            step = loss / steepness if self.guarded and rate * steepness > loss > 0 else rate
             parameters += step * (pull * anchor - gradient)
             parameters /= 1 + step * (pull + self.ridge)
