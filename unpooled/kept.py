@@ -44,7 +44,7 @@ def table(
 
     def load() -> tuple[Table, Callable[[], int]]:
         with unchanged(known):
-            loaded = read(known, text=text, only=wanted)
+            loaded = read(source, text=text, only=wanted)
         return loaded, loaded.size
 
     # By content, since a query's rows come in a new file for each job.
