@@ -128,7 +128,7 @@ def test_a_table_is_read_again_only_once_it_has_changed(trained, reads, tmp_path
     path.write_text(path.read_text().replace("p0100", "q0100"))
     os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert score(sources, home).loc["p0100"].isna().all()
-    assert reads[3:] == [path]
+    assert list(map(os.fspath, reads[3:])) == [str(path)]
 
 
 def test_a_column_that_the_silo_has_since_hidden_is_not_served_from_memory(trained):
