@@ -64,7 +64,7 @@ class ListDatasets(Task):
 
 class SizeUp(Task):
     kind: Literal["size_up"] = "size_up"
-    role = "silo.sizing:size_up"
+    role = "horizontal.sizing:size_up"
     data: Annotated[
         Annotated[Vertical, Tag("True")] | Annotated[Horizontal, Tag("False")],
         Discriminator(lambda data: str("id" in getattr(data, "__dict__", data))),

@@ -1,5 +1,6 @@
 """What the three command-line programs share."""
 
+import atexit
 import ctypes
 import gc
 import logging
@@ -57,6 +58,8 @@ def program(summary: str, *lines: str) -> typer.Typer:
 
 def run(app: typer.Typer) -> None:
     """A failure is one line, and an exit code."""
+    gc.set_threshold(20_000)  # Importing numba or pandas would set off hundreds of collections.
+    atexit.register(gc.freeze)  # and so would leaving
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {printable(str(message))}\n"
     try:
         app()
@@ -83,7 +86,6 @@ def serving(party: Party[ServerConfig], tethered: bool) -> Iterator[None]:
     except Timeout:
         raise SpecError(f"Another process serves {party.folder}. Stop that one first.") from None
     _reuse_freed_memory()
-    gc.set_threshold(20_000)  # Importing numba and pyarrow would set off hundreds of collections.
     monitoring.log_to(sys.stderr, party.name)
     if party.config.metrics_port:
         monitoring.serve_metrics(party.config.metrics_port)
