@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from coordinator.store import REVISION, Member, Store
 from unpooled.errors import UnreachableError
 from unpooled.party import doctor
-from unpooled.party.audit import MALFORMED
+from unpooled.party.audit.log import MALFORMED
 from unpooled.party.certificates import AUTHORITY_KEY_NAME, AUTHORITY_NAME, Credential
 from unpooled.party.config import CoordinatorConfig
 from unpooled.party.doctor import Finding, Level

@@ -10,7 +10,7 @@ import time
 from prometheus_client import Counter
 
 from unpooled.party import monitoring
-from unpooled.party.audit import AuditLog
+from unpooled.party.audit.log import AuditLog
 from unpooled.threads import in_background
 
 log = logging.getLogger(__name__)

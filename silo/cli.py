@@ -9,12 +9,12 @@ from silo import approvals
 from silo.agent import Agent
 from unpooled.learned import learned
 from unpooled.party import enrolment, program
-from unpooled.party.audit_chain import printable
-from unpooled.party.audit_words import purpose
+from unpooled.party.audit.words import purpose
 from unpooled.party.config import CONFIG_NAME, SiloConfig
 from unpooled.party.doctor import report
 from unpooled.party.folder import open_party
 from unpooled.party.program import AsJson, Folder
+from unpooled.text import printable
 
 app = program.program(
     "An institution's agent: it holds the tables, and only dials out.",

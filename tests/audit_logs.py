@@ -1,8 +1,7 @@
 """The audit logs of a small federation, written as its parties would write them."""
 
-from unpooled.party.audit import AuditLog
+from unpooled.party.audit.log import LOG_NAME, AuditLog
 from unpooled.party.identity import Identity
-from unpooled.party.verify import LOG_NAME
 
 SILOS = ["bank", "bureau"]
 TASK = {"kind": "fit_open_trees", "data": {"dataset": "train", "label": "defaulted"}}

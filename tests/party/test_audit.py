@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unpooled.errors import AuditError
-from unpooled.party.audit import AuditLog, HeadFile
+from unpooled.party.audit.log import LOG_NAME, AuditLog, HeadFile
+from unpooled.party.audit.verify import verify
 from unpooled.party.identity import Identity
-from unpooled.party.verify import LOG_NAME, verify
 
 ENTRIES = 6
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -220,7 +220,7 @@ def test_a_disk_that_is_full_from_the_start_does_not_stop_the_log_for_good(tmp_p
 WRITER = """
 import sys
 from pathlib import Path
-from unpooled.party.audit import AuditLog
+from unpooled.party.audit.log import AuditLog
 from unpooled.party.identity import Identity
 log = AuditLog(Path(sys.argv[1], "audit.jsonl"), "bank", Identity.load(Path(sys.argv[1], "key")))
 for count in range(int(sys.argv[3])):

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from unpooled.analyst.audit_cli import audit
 from unpooled.errors import AuditError, SpecError
-from unpooled.files import spreadsheet_text
-from unpooled.party.audit import AuditLog
-from unpooled.party.audit_export import export
-from unpooled.party.verify import verify
+from unpooled.party.audit.export import export
+from unpooled.party.audit.log import AuditLog
+from unpooled.party.audit.verify import verify
+from unpooled.text import spreadsheet_text
 
 HOSTILE = '=1+1</td><script>alert("x")</script><img src=x>{{ 7 * 7 }}{0}\x1b[2J\u202e\ud800\r\n@A1'
 SHOWN = HOSTILE.partition("\x1b")[0] + r"\u001b[2J\u202e\ud800\r\n@A1"

@@ -6,9 +6,9 @@ import pytest
 from audit_logs import SILOS, TASK, Logs, flow
 
 from unpooled.errors import AuditError
-from unpooled.party.audit import AuditLog, Head
+from unpooled.party.audit.log import AuditLog, Head
+from unpooled.party.audit.verify import verify
 from unpooled.party.identity import Identity
-from unpooled.party.verify import verify
 
 
 @pytest.fixture

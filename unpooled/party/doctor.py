@@ -12,8 +12,8 @@ import typer
 from cryptography import x509
 
 from unpooled.errors import Error, SpecError
-from unpooled.party.audit import HeadFile
-from unpooled.party.audit_chain import printable
+from unpooled.party.audit.log import HeadFile
+from unpooled.party.audit.verify import verify
 from unpooled.party.certificates import (
     AUTHORITY_KEY_NAME,
     AUTHORITY_NAME,
@@ -25,7 +25,7 @@ from unpooled.party.certificates import (
 from unpooled.party.config import CONFIG_NAME, Config
 from unpooled.party.enrolment import explained
 from unpooled.party.folder import COORDINATOR, IDENTITY_NAME, C, Party, open_party
-from unpooled.party.verify import verify
+from unpooled.text import printable
 from unpooled.wire import federation_pb2 as pb
 from unpooled.wire.rpc import VERSION
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from unpooled import errors
 from unpooled.arrays import Octets, Record
-from unpooled.party.audit import Head
+from unpooled.party.audit.log import Head
 from unpooled.specs import Name
 from unpooled.tasks import AnyTask
 

@@ -11,11 +11,10 @@ from pydantic import ValidationError
 
 from unpooled.arrays import Record
 from unpooled.errors import PolicyError, SpecError
-from unpooled.party.audit import AuditLog, Head
+from unpooled.party.audit.log import LOG_NAME, AuditLog, Head
 from unpooled.party.certificates import AUTHORITY_NAME, TLS_NAME, Credential
 from unpooled.party.config import CONFIG_NAME, Config, read_toml
 from unpooled.party.identity import SIGNATURE_BYTES, Identity, is_signed, seal
-from unpooled.party.verify import LOG_NAME
 from unpooled.wire.codec import M, decode, encode
 from unpooled.wire.federation_pb2 import AuditHead
 from unpooled.wire.rpc import Connection

@@ -20,9 +20,9 @@ from filelock import FileLock, Timeout
 
 from unpooled.errors import Error, SpecError, StorageError
 from unpooled.party import monitoring
-from unpooled.party.audit_chain import printable
 from unpooled.party.config import ServerConfig
 from unpooled.party.folder import Party
+from unpooled.text import printable
 from unpooled.threads import in_background
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """What ties a result to the job that gave it."""
 
 from unpooled.arrays import Record
-from unpooled.party.audit import Head
+from unpooled.party.audit.log import Head
 
 
 class Receipt(Record):

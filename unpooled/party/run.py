@@ -27,7 +27,7 @@ from unpooled.errors import (
     UnreachableError,
 )
 from unpooled.job import Job
-from unpooled.party.audit import Head
+from unpooled.party.audit.log import Head
 from unpooled.party.config import Config
 from unpooled.party.envelopes import MAX_REASON_LENGTH, Hello, Outcome, Reason, Request
 from unpooled.party.folder import COORDINATOR, Party

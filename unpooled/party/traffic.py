@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from unpooled.party.audit import AuditLog
+from unpooled.party.audit.log import AuditLog
 from unpooled.wire.link import Crossing
 
 

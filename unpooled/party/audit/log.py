@@ -16,8 +16,10 @@ from unpooled.errors import AuditError
 from unpooled.files import sync_folder, write_private
 from unpooled.party.identity import Identity, is_signed
 
+LOG_NAME = "audit.jsonl"
 FORMAT = 1
-SIGNATURE_FIELD = b', "signature": "'
+Entry = dict[str, Any]
+_SIGNATURE_FIELD = b', "signature": "'
 # What reading JSON of an unexpected shape may raise.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 _LOCK_SECONDS = 30
@@ -76,7 +78,7 @@ def digest(line: bytes) -> str:
 
 
 def is_signed_line(pin: str, line: bytes) -> bool:
-    signed, _, ending = line.rpartition(SIGNATURE_FIELD)
+    signed, _, ending = line.rpartition(_SIGNATURE_FIELD)
     signature = ending[:-3].decode(errors="replace")
     return ending.endswith(b'"}\n') and _is_signed(pin, ["audit entry"], signed, signature)
 
@@ -121,7 +123,7 @@ class AuditLog:
     def countersign(self, job: str | None, heads: Iterable[Head]) -> Head:
         return self.record("countersigned", job, heads=[head.model_dump() for head in heads])
 
-    def _extend(self, entries: list[dict[str, object]]) -> Head:
+    def _extend(self, entries: list[Entry]) -> Head:
         try:
             with self._threads, self._processes:
                 known = self._known()
@@ -183,7 +185,7 @@ class AuditLog:
         signature = self._identity.sign(*HeadFile(entry, digest).statement())
         return HeadFile(entry, digest, signature.hex()).encode()
 
-    def _append(self, file: BinaryIO, head: Head, facts: dict[str, Any]) -> Head:
+    def _append(self, file: BinaryIO, head: Head, facts: Entry) -> Head:
         entry = {
             "format": FORMAT,
             "entry": head.entry + 1,
@@ -194,7 +196,7 @@ class AuditLog:
         }
         signed = json.dumps(entry).encode().removesuffix(b"}")
         signature = self._identity.sign(["audit entry"], signed).hex().encode()
-        line = signed + SIGNATURE_FIELD + signature + b'"}\n'
+        line = signed + _SIGNATURE_FIELD + signature + b'"}\n'
         file.write(line)
         return Head(party=self._party, entry=head.entry + 1, digest=digest(line))
 

@@ -6,11 +6,11 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from unpooled.errors import AuditError
+from unpooled.party.audit.log import Entry
 
-Entry = dict[str, Any]
 Flows = dict[tuple[str, str, str], tuple[int, int]]  # (direction, peer, kind): (messages, bytes)
 
 

@@ -1,0 +1,15 @@
+"""Others' text stays text, in a terminal, a page or a spreadsheet."""
+
+import json
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would steer a terminal, or hide or reorder text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running a CSV cell as a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
