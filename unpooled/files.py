@@ -44,8 +44,3 @@ def drop_drafts(folder: Path) -> None:
     """What a killed writer left. Nothing may be writing there."""
     for draft in folder.glob(f"{_DRAFT}*"):
         draft.unlink()
-
-
-def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a CSV cell as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

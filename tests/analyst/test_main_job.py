@@ -12,7 +12,7 @@ from xgboost import XGBClassifier
 
 from unpooled import BoostedTrees, Error, Federation, Vertical, VerticalModel
 from unpooled.errors import DataError, OverlapError, PolicyError, SpecError
-from unpooled.party.verify import verify
+from unpooled.party.audit.verify import verify
 
 SETTINGS = {"n_estimators": 8, "max_depth": 3, "max_bin": 8, "learning_rate": 0.5}
 SPEC = BoostedTrees("binary", **SETTINGS)

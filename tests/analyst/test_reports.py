@@ -17,7 +17,7 @@ import unpooled
 from unpooled.analyst import display
 from unpooled.analyst.cli import app
 from unpooled.errors import SpecError
-from unpooled.party.verify import verify
+from unpooled.party.audit.verify import verify
 from unpooled.report.outline import outline
 from unpooled.report.parts import Chart
 

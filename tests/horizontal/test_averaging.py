@@ -39,7 +39,7 @@ from unpooled import (
 )
 from unpooled.analyst.fitting import task_for
 from unpooled.errors import DataError, PolicyError, SpecError
-from unpooled.party.verify import verify
+from unpooled.party.audit.verify import verify
 from unpooled.policy import Policy
 from unpooled.tables import read
 

@@ -13,7 +13,7 @@ import statsmodels.api as sm
 
 from unpooled import Federation, Horizontal, LinearModel, load
 from unpooled.errors import DataError, PolicyError, SpecError
-from unpooled.party.verify import verify
+from unpooled.party.audit.verify import verify
 
 MANUAL = Path(__file__).parents[2] / "docs" / "plug-ins.md"
 JOB = """

@@ -8,7 +8,7 @@ from pathlib import Path
 from unpooled.analyst import display
 from unpooled.analyst.federation import Federation
 from unpooled.analyst.models import VerticalModel
-from unpooled.party.verify import verify
+from unpooled.party.audit.verify import verify
 from unpooled.specs import BoostedTrees, Vertical
 
 _STORY = (

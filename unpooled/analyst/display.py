@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from unpooled.models.saved import Saved
-from unpooled.party.audit_chain import printable
+from unpooled.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,10 +11,10 @@ from unpooled.analyst.federation import Federation
 from unpooled.arrays import Record
 from unpooled.errors import Error, UnreachableError
 from unpooled.party import enrolment, program
-from unpooled.party.audit_chain import printable
 from unpooled.party.config import CONFIG_NAME, Config
 from unpooled.party.doctor import examine_analyst, report
 from unpooled.party.program import AsJson, Folder
+from unpooled.text import printable
 
 app = typer.Typer()
 PANEL = "Work in a deployed federation"

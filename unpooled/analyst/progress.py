@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from unpooled.party.audit_chain import printable
+from unpooled.text import printable
 from unpooled.wire.federation_pb2 import Status
 
 _LOG_SECONDS = 30

@@ -12,10 +12,11 @@ from unpooled.analyst.jobfile import ModelPath, model_path, opened
 from unpooled.analyst.models import load
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
 from unpooled.errors import SpecError
-from unpooled.files import spreadsheet_text, write_private
+from unpooled.files import write_private
 from unpooled.models.pieces import LinearPiece
 from unpooled.models.scorecard import ReleasedScorecard
 from unpooled.party.program import examples
+from unpooled.text import spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd

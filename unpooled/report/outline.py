@@ -8,7 +8,7 @@ import pandas as pd
 
 from unpooled.errors import SpecError
 from unpooled.models.saved import HorizontalResult, Saved
-from unpooled.party.audit_words import settings
+from unpooled.party.audit.words import settings
 from unpooled.report import findings, quality
 from unpooled.report.parts import Absent, Part, Report, Section, Table, listed
 from unpooled.specs import Spec

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import jinja2
 
-from unpooled.party.audit_chain import printable
+from unpooled.text import printable
 
 
 def render(template: str, **values: object) -> Iterator[str]:
