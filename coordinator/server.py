@@ -66,14 +66,19 @@ def _credentials(members: Members) -> grpc.ServerCredentials:
     authority = (members.party.folder / AUTHORITY_NAME).read_bytes()
     credential = members.server_credential()
 
-    def renewed() -> grpc.ServerCertificateConfiguration:
-        nonlocal credential
-        if credential.is_due:
-            credential = members.server_credential()
+    def configuration() -> grpc.ServerCertificateConfiguration:
         return grpc.ssl_server_certificate_configuration([credential.pem()], authority)
 
+    def renewed() -> grpc.ServerCertificateConfiguration | None:
+        """Asked at every handshake. gRPC's swap races with other handshakes, so it must be rare."""
+        nonlocal credential
+        if not credential.is_due:
+            return None
+        credential = members.server_credential()
+        return configuration()
+
     return grpc.dynamic_ssl_server_credentials(
-        renewed(), renewed, require_client_authentication=True
+        configuration(), renewed, require_client_authentication=True
     )
 
 
