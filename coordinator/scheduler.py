@@ -4,7 +4,6 @@ So a restart, a lost silo and a failed write all mend the same way: at the next 
 """
 
 import logging
-import shutil
 import threading
 import time
 from collections import Counter
@@ -18,8 +17,10 @@ from typing import NamedTuple
 from prometheus_client import Counter as Total
 from prometheus_client import Gauge
 
+from coordinator import deadlines
 from coordinator.attempt import Attempt, LocalSeat
 from coordinator.members import Members
+from coordinator.results import Results
 from coordinator.store import StoredJob
 from unpooled.errors import PolicyError, ProtocolError, StoppedError, StorageError
 from unpooled.party import going_on, monitoring, working
@@ -38,8 +39,6 @@ MAX_SEATS = 512  # parties, over those attempts: each holds several of the serve
 MAX_OPEN = 200  # jobs of one analyst that have not ended
 MAX_INTERRUPTIONS = 20  # in a row: a silo that dies of a job would otherwise do so for ever
 MAX_REJOINS = 10  # interruptions, after which a job no longer starts over for a returning silo
-APPROVAL_SECONDS = 7 * 86_400
-RESULT_SECONDS = 30 * 86_400
 _REVIEW_SECONDS = 0.5  # of deadlines, and of revocations, which another process makes
 _GATHER_SECONDS = 2  # for silos to reconnect, before an attempt starts without them
 _ALL_JOBS = ""
@@ -56,10 +55,11 @@ class Attendance(NamedTuple):
 class Scheduler:
     def __init__(self, members: Members) -> None:
         self._members, self._store, self._party = members, members.store, members.party
-        self._results = self._party.folder / "results"
+        self._results = Results(self._party.folder / "results")
         self._silos: dict[str, Attendance] = {}
         self._attempts: dict[str, Attempt] = {}  # by job
         self._driving: set[str] = set()  # jobs in which the coordinator's own role still runs
+        self._reached: dict[str, pb.Progress] = {}  # by open job, in its last attempt
         self._missed_since: dict[str, float] = {}
         self._failing_since: dict[str, float] = {}  # jobs whose next state cannot be stored
         self._revoked: set[str] = set()
@@ -81,7 +81,7 @@ class Scheduler:
                 self._step()
                 if time.monotonic() >= tidy_at:
                     tidy_at = time.monotonic() + 3600
-                    self._drop_old_results()
+                    self._results.drop_old()
             self._due.wait(_REVIEW_SECONDS)
 
     def connected(self) -> list[str]:
@@ -109,7 +109,9 @@ class Scheduler:
             if self._silos.get(silo) is attendance:
                 del self._silos[silo]
                 for job, attempt in self._attempts.items():
-                    if silo in attempt.unfinished and not self._go_on(job, attempt, {silo}):
+                    if silo not in attempt.unfinished:
+                        continue
+                    if not deadlines.go_on_without(attempt, self._terms(job), {silo}):
                         attempt.end(State.INTERRUPTED, f"{silo} lost its connection.", silo)
 
     def seat(self, silo: str, token: str) -> LocalSeat:
@@ -183,7 +185,7 @@ class Scheduler:
             party=ending.party,
             reason=ending.reasons.get(reader),
             submitted=job.submitted,
-            progress=attempt.progress if attempt else None,
+            progress=attempt.progress if attempt else self._reached.get(job.id),
         )
         if attempt and (silos := attempt.awaiting_approval):
             status.state, status.note = State.WAITING, f"Awaiting approval at {', '.join(silos)}."
@@ -192,11 +194,7 @@ class Scheduler:
         return status
 
     def result(self, job: StoredJob, party: str) -> Path:
-        if job.state == State.FINISHED:
-            for path in (self._results / job.id / job.ending.attempt).glob("*"):
-                if path.name == party:
-                    return path
-        raise StoppedError("The job has no result here: it has not finished, or did so long ago.")
+        return self._results.find(job, party)
 
     def _current(self, job_id: str, analyst: str) -> StoredJob:
         """The job, once any end that its attempt has come to is stored."""
@@ -237,8 +235,7 @@ class Scheduler:
         if job.analyst in self._revoked:
             self._settle(job, pb.Ending(state=State.CANCELLED, note="Its analyst was revoked."))
         elif attempt := self._attempts.get(job.id):
-            self._check_deadline(attempt)
-            self._review_roster(job.id, attempt)
+            self._review(job.id, attempt)
             if attempt.ending:
                 self._settle(job, attempt.ending)
         elif job.state != State.PAUSED:
@@ -250,37 +247,15 @@ class Scheduler:
         self._stored += 1
         self._changed.notify_all()
 
-    def _check_deadline(self, attempt: Attempt) -> None:
-        idle = time.monotonic() - attempt.active_at
-        if silos := attempt.awaiting_approval:
-            if idle > APPROVAL_SECONDS:
-                attempt.end(State.PAUSED, f"No decision came from {', '.join(silos)} in a week.")
-        elif idle > (limit := self._party.config.stall_seconds):
-            stuck = ", ".join(sorted(attempt.unfinished))
-            attempt.end(State.PAUSED, f"Nothing came from {stuck} for {limit:g} seconds.")
-
     def _terms(self, job: str) -> going_on.Terms | None:
         return going_on.terms(working.working_folder(self._party.folder, job))
 
-    def _go_on(self, job: str, attempt: Attempt, without: set[str]) -> bool:
-        """Leave those silos out, if the job allows it and enough remain or its driver is done."""
-        remaining = attempt.parties - attempt.left_out - without - {COORDINATOR}
-        terms = self._terms(job)
-        if not terms or (len(remaining) < terms.min_silos and COORDINATOR in attempt.unfinished):
-            return False
-        for silo in without:
-            attempt.leave_out(silo)
-        return True
-
-    def _review_roster(self, job: str, attempt: Attempt) -> None:
+    def _review(self, job: str, attempt: Attempt) -> None:
+        deadlines.pause_if_idle(attempt, self._party.config.stall_seconds)
         driving = COORDINATOR in attempt.unfinished
         if attempt.wanted_back and driving and self._interruptions[job] < MAX_REJOINS:
             attempt.end(State.INTERRUPTED, "A silo is back, and rejoins.")
-        if not (terms := self._terms(job)) or attempt.awaiting_approval:
-            return
-        late = attempt.unheard.union(terms.stuck) if driving else set(attempt.unfinished)
-        if COORDINATOR not in late and time.monotonic() - attempt.active_at > terms.patience:
-            self._go_on(job, attempt, late)
+        deadlines.leave_out_late(attempt, self._terms(job))
 
     def _waits_for(self, job: StoredJob, silos: set[str]) -> bool:
         if not (absent := ", ".join(sorted(silos - self._silos.keys()))):
@@ -305,8 +280,8 @@ class Scheduler:
         running = [len(a.parties) for a in self._attempts.values() if not a.awaiting_approval]
         if len(running) >= MAX_RUNNING or sum(running) >= MAX_SEATS or job.id in self._driving:
             return
-        shutil.rmtree(self._results / job.id, ignore_errors=True)  # of an attempt that crashed
-        attempt = Attempt(requests, self._results / job.id, self._due.set)
+        self._results.drop(job.id)  # of an attempt that crashed
+        attempt = Attempt(requests, self._results.folder / job.id, self._due.set)
         self._party.audit.record("attempted", job.id, attempt=attempt.token)
         self._set_state(job, State.RUNNING, pb.Ending())
         self._attempts[job.id] = attempt
@@ -330,8 +305,9 @@ class Scheduler:
             ending = pb.Ending(note=f"It was interrupted {MAX_INTERRUPTIONS} times. {ending.note}")
         if attempt:
             attempt.end(state, ending.note)
+            self._reached[job.id] = attempt.progress
         if state != State.FINISHED:  # first, since that may be what frees the disk
-            shutil.rmtree(self._results / job.id, ignore_errors=True)
+            self._results.drop(job.id)
         relayed = attempt.relay.bytes if attempt else 0
         parties = attempt.parties if attempt else set(self._store.requests(job.id))
         facts = {"state": state, "note": ending.note, "relayed_bytes": relayed}
@@ -348,6 +324,7 @@ class Scheduler:
         if state in AT_REST:
             del self._interruptions[job.id]
         if state in FINAL:
+            self._reached.pop(job.id, None)
             monitoring.JOBS.labels(state).inc()
             ended = job._replace(state=state, ending=ending)
             for silo in self._silos.keys() & parties:
@@ -371,8 +348,3 @@ class Scheduler:
             with self._changed:
                 self._driving.discard(offer.job)
             self._due.set()
-
-    def _drop_old_results(self) -> None:
-        for folder in self._results.glob("*"):
-            if time.time() - folder.stat().st_mtime > RESULT_SECONDS:
-                shutil.rmtree(folder)
