@@ -1,7 +1,7 @@
 """Whether a request runs: the policy allows it, or the operator does."""
 
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from unpooled.party.envelopes import Request
 from unpooled.party.folder import Party
 from unpooled.party.run import Admission, Seat
 from unpooled.source import Source
-from unpooled.tasks import PrivateTask
+from unpooled.tasks import AnyTask, PrivateTask
 from unpooled.wire.federation_pb2 import Offer
 from unpooled.wire.states import AWAITING_APPROVAL
 
@@ -29,52 +29,59 @@ def admit(
         raise PolicyError("The request does not list it, or lists a silo twice. Submit it again.")
     for partner in set(request.silos) - {silo.name}:
         silo.pin(partner)
-    policy = silo.config.policy
+    policy, task = silo.config.policy, request.task
     reasons = _not_allowed(silo, offer.analyst, request)
     if reasons and policy.otherwise == "refuse":
         raise PolicyError(
             f"Its policy refuses this job. {' '.join(reasons)} "
             f"Its operator may change [policy] in {CONFIG_NAME}."
         )
-    task = request.task
-    if isinstance(task, PrivateTask):
-        from silo import budgets  # OpenDP is slow to import
-
-        budgets.check(silo, offer.job, task)
-    if reasons and approvals.decision(working) is None:
-        question = approvals.Question(
-            job=offer.job, analyst=offer.analyst, request=request, reasons=reasons
-        )
-        approvals.ask(silo, working, question)
-        with monitoring.WAITING.track_inprogress():
-            while approvals.decision(working) is None:
-                seat.tell(AWAITING_APPROVAL, 0, 0)  # raises once the attempt is over
-                time.sleep(_POLL_SECONDS)
-                with suppress(SpecError):  # The operator may be in the middle of an edit.
-                    _start_over_if_reconfigured(silo)
-    approvals.withdraw(working)
-    decision = approvals.decision(working)
-    if decision and not decision.approved:
-        raise PolicyError(f"Its operator rejected the job. {decision.reason}".strip())
-    described = {name: dataset.description for name, dataset in silo.config.datasets.items()}
-    by = "operator" if reasons else "policy"
+    charge = _charging(silo, offer.job, task)
+    question = approvals.Question(
+        job=offer.job, analyst=offer.analyst, request=request, reasons=reasons
+    )
+    if approvals.note(silo, working, question):
+        _await_decision(silo, seat, working)
+    approvals.raise_if_rejected(working)
     # An approval covers the disclosures that the operator was shown, which steps check again.
-    disclosures = sorted({*policy.disclosures, *request.task.disclosures})
-    granted = policy.model_copy(update={"disclosures": tuple(disclosures)})
+    disclosures = tuple(sorted({*policy.disclosures, *task.disclosures}))
+    return Admission(
+        by="operator" if reasons else "policy",
+        policy=policy.model_copy(update={"disclosures": disclosures}),
+        source=partial(_source, silo, working, task),
+        datasets={name: dataset.description for name, dataset in silo.config.datasets.items()},
+        charge=charge,
+        confirm=partial(approvals.raise_if_rejected, working),
+    )
 
-    def source(name: str) -> Source:
-        try:
-            _start_over_if_reconfigured(silo)
-        except SpecError:
-            raise StoppedError("Its config no longer reads.") from None
-        paid_for = isinstance(task, PrivateTask) and name == task.data.dataset
-        return open_dataset(silo, working, name, paid_for)
 
-    if isinstance(task, PrivateTask):
-        return Admission(
-            by, granted, source, described, partial(budgets.charge, silo, offer.job, task)
-        )
-    return Admission(by, granted, source, described)
+def _charging(silo: Party[SiloConfig], job: str, task: AnyTask) -> Callable[[float], None]:
+    """How the job pays. One that the budget does not cover is refused here."""
+    if not isinstance(task, PrivateTask):
+        return lambda share: None
+    from silo import budgets  # OpenDP is slow to import
+
+    budgets.check(silo, job, task)
+    return partial(budgets.charge, silo, job, task)
+
+
+def _await_decision(silo: Party[SiloConfig], seat: Seat, working: Path) -> None:
+    with monitoring.WAITING.track_inprogress():
+        while approvals.decision(working) is None:
+            seat.tell(AWAITING_APPROVAL, 0, 0)  # raises once the attempt is over
+            time.sleep(_POLL_SECONDS)
+            with suppress(SpecError):  # The operator may be in the middle of an edit.
+                _start_over_if_reconfigured(silo)
+
+
+def _source(silo: Party[SiloConfig], working: Path, task: AnyTask, name: str) -> Source:
+    approvals.raise_if_rejected(working)
+    try:
+        _start_over_if_reconfigured(silo)
+    except SpecError:
+        raise StoppedError("Its config no longer reads.") from None
+    paid_for = isinstance(task, PrivateTask) and name == task.data.dataset
+    return open_dataset(silo, working, name, paid_for)
 
 
 def _start_over_if_reconfigured(silo: Party[SiloConfig]) -> None:

@@ -12,8 +12,9 @@ from unpooled.party import enrolment, program
 from unpooled.party.audit.words import purpose
 from unpooled.party.config import CONFIG_NAME, SiloConfig
 from unpooled.party.doctor import report
-from unpooled.party.folder import open_party
+from unpooled.party.folder import Party, open_party
 from unpooled.party.program import AsJson, Folder
+from unpooled.tasks import PrivateTask
 from unpooled.text import printable
 
 app = program.program(
@@ -22,7 +23,7 @@ app = program.program(
     "unpooled-silo doctor bank",
     "unpooled-silo run bank",
 )
-Job = Annotated[str, typer.Argument(help="The job's id, as `pending` shows it.")]
+Job = Annotated[str, typer.Argument(help="The job's id, as `pending` or `jobs` shows it.")]
 Reason = Annotated[str, typer.Option(help="For the audit log; the analyst reads a rejection's.")]
 
 
@@ -58,23 +59,40 @@ def pending(folder: Folder, as_json: AsJson = False) -> None:
         ]
         typer.echo(json.dumps(rows))
     else:
-        typer.echo("\n\n".join(_in_words(silo.config, one) for one in questions) or "No job waits.")
+        typer.echo("\n\n".join(_in_words(silo, one) for one in questions) or "No job waits.")
+
+
+@app.command()
+def jobs(folder: Folder, as_json: AsJson = False) -> None:
+    """List the jobs that have not ended: who asked for what, and how each stands with you."""
+    rows = [
+        {
+            "job": question.job,
+            "standing": standing,
+            "analyst": question.analyst,
+            "purpose": purpose(question.request.task.model_dump(mode="json")),
+        }
+        for question, standing in approvals.jobs(open_party(folder, SiloConfig))
+    ]
+    lines = [
+        printable("{job}  {standing:<8}  {analyst} asks to {purpose}.".format_map(row))
+        for row in rows
+    ]
+    typer.echo(json.dumps(rows) if as_json else "\n".join(lines) or "No job is open.")
 
 
 @app.command(epilog=program.examples('unpooled-silo approve bank JOB_ID --reason "Ticket 4711"'))
 def approve(folder: Folder, job: Job, reason: Reason = "") -> None:
     """Let one waiting job run. The policy's minimums still hold."""
-    verdict = approvals.Decision(approved=True, reason=reason)
-    approvals.decide(open_party(folder, SiloConfig), job, verdict)
+    approvals.approve(open_party(folder, SiloConfig), job, reason)
     typer.echo(f"Approved job {job}.")
 
 
 @app.command()
 def reject(folder: Folder, job: Job, reason: Reason = "") -> None:
-    """End one waiting job."""
-    verdict = approvals.Decision(approved=False, reason=reason)
-    approvals.decide(open_party(folder, SiloConfig), job, verdict)
-    typer.echo(f"Rejected job {job}.")
+    """Stop one job for good, whether it waits, runs or is paused."""
+    approvals.reject(open_party(folder, SiloConfig), job, reason)
+    typer.echo(f"Rejected job {job}. The silo begins no further message for it.")
 
 
 @app.command()
@@ -98,19 +116,22 @@ def doctor(folder: Folder, as_json: AsJson = False) -> None:
     report(examine(folder), as_json)
 
 
-def _in_words(config: SiloConfig, question: approvals.Question) -> str:
+def _in_words(silo: Party[SiloConfig], question: approvals.Question) -> str:
     task = question.request.task
     spec = task.model_dump(mode="json", exclude_none=True)
-    dataset = config.datasets.get(spec.get("data", spec).get("dataset"))
+    dataset = silo.config.datasets.get(spec.get("data", spec).get("dataset"))
     lines = [
         f"Job {question.job}, from {question.analyst}, over {', '.join(question.request.silos)}.",
         f"It asks to {purpose(spec)}.",
         f"Its spec: {json.dumps(spec)}",
-        *(
-            [f"The columns that it could use here: {json.dumps(dataset.columns)}"]
-            if dataset
-            else []
-        ),
+    ]
+    if dataset:
+        lines.append(f"The columns that it could use here: {json.dumps(dataset.columns)}")
+    if dataset and isinstance(task, PrivateTask):
+        from silo import budgets  # OpenDP is slow to import
+
+        lines.append(f"So far, {budgets.balance(silo, task.data.dataset)}")
+    lines += [
         "It waits because:",
         *(f"  - {reason}" for reason in question.reasons),
         "Who would learn what:",

@@ -9,7 +9,9 @@ from deployment import ANALYST, until
 from faults import await_hold, cue, leftovers, rigged
 
 from unpooled import FedSGD, Horizontal, LinearModel
+from unpooled.errors import PolicyError
 from unpooled.party.folder import COORDINATOR
+from unpooled.wire import federation_pb2 as pb
 
 ROWS = pd.concat([tables["own"] for tables in TABLES.values()])
 SILOS = {silo: ROWS[place::4] for place, silo in enumerate("abcd")}
@@ -49,6 +51,22 @@ def test_a_killed_silo_stops_no_one(site):
     assert len(site.audit(COORDINATOR, "attempted", job.id)) == 1
     assert [left_out(site, party, job) for party in (ANALYST, COORDINATOR, "a")] == [{"d"}] * 3
     site.verify()
+
+
+def test_a_paused_job_keeps_its_progress_and_a_rejection_ends_it(site):
+    with cue(site, "hold-round", "d"):
+        job = submit(site)
+        await_hold(site, "d")
+        until(lambda: job.status().done)
+        with site.party("d").connect() as connection:
+            attempt = site.audit("d", "accepted", job.id)[-1]["attempt"]
+            connection.call("Stop", pb.Ending(attempt=attempt, state="paused"))
+        until(lambda: job.status().state == "paused")
+    assert 0 < job.status().done < job.status().total == 20
+    site.run("d", "reject", job.id)
+    job.resume()
+    with pytest.raises(PolicyError, match=r"^d: Its operator rejected"):
+        job.wait()
 
 
 def test_a_frozen_silo_stops_no_one(site):

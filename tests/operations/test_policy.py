@@ -125,6 +125,7 @@ def test_an_approval_runs_one_job_and_is_logged(site, federation, monkeypatch):
     assert (approval["operator"], approval["reason"]) == ("olivia", "Ticket 7")
     assert site.audit("bank", "accepted", job)[0]["by"] == "operator"
     assert site.audit("bureau", "accepted", job)[0]["by"] == "policy"
+    until(lambda: not site.run("bank", "jobs", "--json").json)
     assert "No job" in site.run("bank", "reject", job, check=False).error
 
     outcome, again = waiting(site, partial(federation.align, VERTICAL))
@@ -188,6 +189,20 @@ def test_consent_withdrawn_while_a_job_waits_at_a_partner_holds(site, federation
     with pytest.raises(PolicyError, match=r"^bank: .*`partners`"):
         outcome.result()
     assert "read" not in events(site, job)
+
+
+def test_a_job_rejected_while_it_waits_at_a_partner_reads_nothing(site, federation):
+    site.configure("bureau", policy={"algorithms": []})
+    outcome, job = waiting(site, partial(federation.align, VERTICAL), "bureau")
+    until(lambda: site.audit("bank", "accepted", job))
+    assert f"{job}  allowed   analyst asks to count the rows" in site.run("bank", "jobs").text
+    assert "No job" in site.run("bank", "approve", job, check=False).error
+    site.run("bank", "reject", job)
+    assert f"{job}  rejected" in site.run("bank", "jobs").text
+    site.run("bureau", "approve", job)
+    with pytest.raises(PolicyError, match=r"^bank: Its operator rejected"):
+        outcome.result()
+    assert not {"read", "sending"} & set(events(site, job))
 
 
 def test_a_broken_config_pauses_jobs_and_the_silo_goes_on(site, federation):

@@ -14,7 +14,14 @@ from faults import await_hold, cue, leftovers, start
 
 from unpooled import BoostedTrees, LinearModel
 from unpooled.analyst import jobs
-from unpooled.errors import AuditError, DataError, StoppedError, StorageError, UnreachableError
+from unpooled.errors import (
+    AuditError,
+    DataError,
+    PolicyError,
+    StoppedError,
+    StorageError,
+    UnreachableError,
+)
 from unpooled.job import Datasets
 from unpooled.party.folder import COORDINATOR
 from unpooled.tasks import FitLinear
@@ -70,6 +77,17 @@ def test_a_job_does_not_go_on_with_changed_data(site, federation, arena):
     site.add_dataset("lender", "own", TABLES["lender"]["own"])
     with pytest.raises(StoppedError, match="failed, which is final"):
         job.resume()
+
+
+def test_an_operator_stops_a_running_job_before_its_next_message(site, federation):
+    with cue(site, "hold", "bank"):
+        job = start(federation)
+        await_hold(site, "bank")  # in the first of three messages
+        site.run("bank", "reject", job.id, "--reason", "A mistake.")
+    with pytest.raises(PolicyError, match=r"^bank: Its operator rejected the job\. A mistake"):
+        job.wait()
+    (failed,) = site.audit("bank", "failed", job.id)
+    assert [(flow["direction"], flow["messages"]) for flow in failed["traffic"]] == [("sent", 1)]
 
 
 def test_ctrl_c_in_fit_cancels_everywhere(site, federation):

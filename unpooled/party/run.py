@@ -71,6 +71,7 @@ class Admission(NamedTuple):
     source: Callable[[str], Source]
     datasets: Mapping[str, str]
     charge: Callable[[float], None] = lambda share: None
+    confirm: Callable[[], None] = lambda: None  # raises if the grant has been taken back
 
 
 def take_part(
@@ -96,15 +97,25 @@ def take_part(
         head = audit.record("accepted", job, attempt=attempt, by=grant.by, disclosures=disclosures)
         secrets = _meet(party, offer, request, digest, seat, head)
         accepted = True
+
+        def observe(crossing: Crossing) -> None:
+            if crossing.direction == "sent":
+                grant.confirm()
+            traffic.observe(crossing)
+
+        def tell(stage: str, done: int, total: int) -> None:
+            grant.confirm()
+            seat.tell(stage, done, total)
+
         context = Job(
             id=job,
             silos=silos,
-            links=Links(party.name, seat, secrets, traffic.observe),
+            links=Links(party.name, seat, secrets, observe),
             policy=grant.policy,
             source=grant.source,
             datasets=grant.datasets,
             charge=grant.charge,
-            progress=seat.tell,
+            progress=tell,
             unseal=party.identity.unseal,
             models=party.folder / "models",
             working=working,
@@ -112,6 +123,7 @@ def take_part(
         )
         role = task.driver if party.name == COORDINATOR else task.role
         result: Record | None = resolve_name(str(role))(context, task)
+        grant.confirm()
         encoded = b""
         if result is not None:
             encoded = b"".join(encode(result))
@@ -121,24 +133,37 @@ def take_part(
         seat.finish(party.seal(job, analyst, outcome))
         log.info("finished", extra={"job": job})
     except Exception as raised:
-        error = _ours(raised, job)
-        state = _STATES.get(type(error), State.FAILED)
-        facts = {"attempt": attempt, "kind": type(error).__name__, "reason": str(error)}
-        log.error(state, extra={"job": job, **facts, "detail": error.detail})
-        with suppress(AuditError):  # It is in the log above, and the analyst must still be told.
-            if isinstance(error, PolicyError) and not accepted:
-                audit.record("refused", job, analyst=analyst, **facts)
-            else:
-                event = "failed" if state == State.FAILED else "interrupted"
-                audit.record(event, job, **facts, traffic=traffic.totals())
-        reason = Reason(kind=type(error).__name__, message=str(error)[:MAX_REASON_LENGTH])
-        readers = {analyst, *(partners if isinstance(error, OverlapError) else [])}
-        reasons = {}
-        for reader in {party.name, *readers}:
-            with suppress(PolicyError, CryptoError):  # It is not pinned, or its pin is no key.
-                reasons[reader] = party.seal(job, reader, reason)
-        with suppress(Error):  # The coordinator sees a lost connection by itself.
-            seat.stop(state, reasons)
+        _give_up(party, offer, seat, _ours(raised, job), traffic, partners, accepted)
+
+
+def _give_up(
+    party: Party[Config],
+    offer: Offer,
+    seat: Seat,
+    error: Error,
+    traffic: Traffic,
+    partners: list[str],
+    accepted: bool,
+) -> None:
+    """Log why the attempt ends here, and tell those who may know."""
+    job, analyst, audit = offer.job, offer.analyst, party.audit
+    state = _STATES.get(type(error), State.FAILED)
+    facts = {"attempt": offer.attempt, "kind": type(error).__name__, "reason": str(error)}
+    log.error(state, extra={"job": job, **facts, "detail": error.detail})
+    with suppress(AuditError):  # It is in the log above, and the analyst must still be told.
+        if isinstance(error, PolicyError) and not accepted:
+            audit.record("refused", job, analyst=analyst, **facts)
+        else:
+            event = "failed" if state == State.FAILED else "interrupted"
+            audit.record(event, job, **facts, traffic=traffic.totals())
+    reason = Reason(kind=type(error).__name__, message=str(error)[:MAX_REASON_LENGTH])
+    readers = {analyst, *(partners if isinstance(error, OverlapError) else [])}
+    reasons = {}
+    for reader in {party.name, *readers}:
+        with suppress(PolicyError, CryptoError):  # It is not pinned, or its pin is no key.
+            reasons[reader] = party.seal(job, reader, reason)
+    with suppress(Error):  # The coordinator sees a lost connection by itself.
+        seat.stop(state, reasons)
 
 
 def _meet(
