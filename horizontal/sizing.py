@@ -86,7 +86,9 @@ def _size(job: Job, task: SizeUp) -> Size:
     labelled, classes = bool(data.label and table.find(data.label)), 0
     if labelled and task.classes:
         classes = np.count_nonzero(np.bincount(table.levels(str(data.label))[1]) >= least)
-    return Size(_rough(table.rows), len(features), _rough(bins), _rough(terms), labelled, classes)
+    categories = sum(feature.levels is not None for feature in features)
+    rows, bins, terms = map(_rough, (table.rows, bins, terms))
+    return Size(rows, len(features), bins, terms, labelled, classes, categories)
 
 
 def _rough(count: int) -> int:

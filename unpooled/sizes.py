@@ -16,6 +16,7 @@ class Size(NamedTuple):
     terms: int = 0  # of a linear model
     labelled: int = 0
     classes: int = 0  # counted only for the multi-class objective
+    categories: int = 0  # among the columns
 
 
 class Speeds(NamedTuple):

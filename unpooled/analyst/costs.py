@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from unpooled.sizes import Size
-from unpooled.specs import Scorecard
+from unpooled.specs import BoostedTrees, Scorecard
 from unpooled.strategies import FedSGD, GeometricMedian, NeuralNetwork
 from unpooled.tasks import (
     FitAveraged,
@@ -23,8 +23,8 @@ from unpooled.tasks import (
 
 VerticalFit = FitOpenTrees | FitSealedTrees | FitVerticalLinear
 HorizontalFit = FitTrees | FitLinear | FitAveraged
-COUNTING, MULTIPLYING = 2.5e-4, 3e-4  # the silos' probes, where the constants were fitted
-DESCENT_STEPS, NEWTON_STEPS = 13, 6
+COUNTING, MULTIPLYING = 2e-4, 8e-5  # the silos' probes, where the constants were fitted
+DESCENT_STEPS, NEWTON_STEPS = 10, 6
 
 
 class Cost(NamedTuple):
@@ -42,7 +42,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         batches = math.ceil(vectors / (slots * key))
         return Cost(
             plain=vectors * rows * (3e-8 + 1e-9 * columns),
-            paillier=batches * key**2.5 * (rows * (1.6e-5 + each * columns) + 4e-4 * cells),
+            paillier=batches * key**2.5 * (rows * (1.8e-5 + each * columns) + 2.8e-4 * cells),
             bytes=batches * 512 * key * (rows + cells) + vectors * (8 * rows + 12 * cells),
         )
 
@@ -50,30 +50,32 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
     yield Cost(0.5 + 2e-6 * ids + 5e-8 * rows * sum(t.columns for t in tables), 0, 35 * ids, 20)
     if isinstance(task, FitVerticalLinear):
         widths = [t.bins - t.columns if isinstance(spec, Scorecard) else t.terms for t in tables]
-        yield Cost(plain=rows * sum(width * (1e-7 + 4e-10 * width) for width in widths))
+        whitening = rows * sum(width * (1e-7 + 4e-10 * width) for width in widths)
+        yield Cost(0.3 + whitening + 5e-6 * rows, 0, 800 * rows, 30)  # and the report
         if task.by_cross_products:
             for early, late in itertools.combinations(widths, 2):
-                yield sums(early + 1, 2 * late, 2 * late, 20, 1e-6)
+                yield sums(early + 1, 2 * late, 2 * late, 20, 4e-7)
             return
         steps = DESCENT_STEPS * outputs
         for width in widths + widths[2:]:
-            yield sums(steps, width, width, 20, 1e-6)
+            yield sums(steps, width, width, 20, 4e-7)
         yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 12 * steps)
         return
     depth, trees = task.spec.max_depth, task.spec.n_estimators * outputs
     nodes = trees * 2**depth
     if isinstance(task, FitOpenTrees):
         for table in partners:
-            yield sums(nodes / 2, table.columns, table.bins, 26, 2.5e-7)
+            yield sums(nodes / 2, table.columns, table.bins, 26, 1.5e-7)
             yield Cost(trees * depth * (5e-3 + 1e-7 * rows), 0, trees * rows * (10 + 2**depth / 4))
         yield Cost(trips=2 * depth * trees)
         return
     counted = 2 if task.data.weight or task.spec.subsample < 1 else 1
     for table in tables + tables[2:]:
-        yield sums(counted * nodes / 2, table.columns, table.bins, 26, 2.5e-7)
+        yield sums(counted * nodes / 2, table.columns, table.bins, 26, 1.5e-7)
     choices = nodes * sum(table.bins for table in tables)
     plain = trees * (0.1 * depth + 1e-5 * rows) + nodes * 4e-7 * rows + 5e-5 * choices
-    yield Cost(plain, 0, rows * (400 * trees + 20 * nodes) + 2300 * choices, 50 * depth * trees)
+    sent = rows * (650 * trees + 20 * nodes) + 2.5e5 * nodes + 2300 * choices
+    yield Cost(plain, 0, sent, 50 * depth * trees)
 
 
 def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> Iterator[Cost]:
@@ -85,30 +87,39 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         key, encrypted = task.data.key_bits / 2048, task.data.aggregation == "paillier"
         ciphertexts = (words / (28 * key) + count) * encrypted
         return Cost(
-            plain=silos * (1e-3 * count + words * (3e-8 + 1e-9 * silos + 3e-5 * private)),
-            paillier=ciphertexts * key**3 * (4e-4 + 1e-4 * silos),
+            plain=silos * (1e-3 * count + words * (3e-8 + 1e-9 * silos + 1e-5 * private)),
+            paillier=ciphertexts * key**3 * (2e-4 + 4e-5 * silos),
             bytes=silos * (400 * count + sent + (512 * key * ciphertexts or 8 * words)),
             trips=count if encrypted else count / 2,
         )
 
-    yield Cost(plain=0.1 * silos + columns * (1e-7 * rows + 1e-3 * silos))
-    yield sums(15, 60 * columns, 200 * columns)
+    starting = 0.13 + 0.1 * private + 0.15 * (task.data.aggregation == "paillier")
+    yield Cost(plain=starting * silos + columns * (1e-8 * rows + 2e-4 * silos))
+    yield sums(15, 60 * columns + 3000 * table.categories, 200 * columns)
     if isinstance(task, FitTrees):
-        depth, trees = task.spec.max_depth, getattr(task.spec, "n_estimators", 1) * outputs
+        from unpooled.learning import forest, grower  # numba is slow to import
+
+        asked = task.spec
+        boosted = asked if isinstance(asked, BoostedTrees) else forest.as_boosting(asked, columns)
+        depth, trees = boosted.max_depth, boosted.n_estimators * outputs
         if private:
-            yield Cost(plain=trees * depth * rows * 3e-8)
-            yield sums(trees / outputs, 2 * trees * 2**depth, 600 * trees * 2**depth)
+            yield Cost(plain=rows * (4e-8 * columns + 2e-8 * trees * depth))
+            yield sums(trees / outputs, 2 * trees * 2**depth, 130 * trees * 2**depth)
             return
-        nodes = trees / (2 ** (1 - depth) + 12 / rows)  # few rows leave a deep tree sparse
-        narrowed = 0.55 if table.bins >= 4096 else 1
-        yield sums(15, 25 * table.bins)
-        yield sums(trees * (depth + 1), narrowed * nodes * table.bins, 1600 * nodes)
-        yield Cost(plain=trees * rows * (1e-7 + 3e-9 * columns) + 3e-8 * nodes * table.bins)
+        # Few rows leave a deep tree sparse.
+        nodes = trees / (2 ** (1 - depth) + 17 / (rows * boosted.subsample))
+        share = boosted.colsample_bytree * boosted.colsample_bynode
+        cells, levels = nodes * table.bins * (0.55 if table.bins >= 4096 else 1), depth + 1
+        if grower.samples_few(table.bins, share):
+            cells, levels = (trees + 2 * share * nodes) * table.bins, 2 * depth
+        yield sums(15, 45 * table.bins)
+        yield sums(trees * levels, cells, 800 * nodes)
+        yield Cost(plain=rows * (1e-8 * columns + trees * (8e-8 + 1.2e-9 * columns)) + 2e-8 * cells)
     elif isinstance(task, FitLinear):
         size = outputs * (1 + table.terms)
         steps = 3 if task.spec.objective == "regression" else 1 + NEWTON_STEPS
         yield sums(steps, steps * 2.5 * size**2)
-        yield Cost(plain=steps * size * (rows * (1e-8 + 4e-11 * size) + 1e-10 * size**2))
+        yield Cost(plain=steps * size * (rows * (3e-9 + 2.2e-11 * size) + 1e-10 * size**2))
     else:
         strategy, spec = task.strategy, task.spec
         layers = [table.terms, *(spec.hidden if isinstance(spec, NeuralNetwork) else ()), outputs]
@@ -120,4 +131,5 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         exchanges = strategy.rounds * steps * (3 if task.deadline else 2)
         yield sums(exchanges, steps * words, rounds * (8 * size + 300 * silos * steps))
         epochs = 1 if isinstance(strategy, FedSGD) else 1 + strategy.epochs
-        yield Cost(plain=rounds * epochs * rows * (3e-8 + 1e-9 * size))
+        yield Cost(plain=rounds * epochs * rows * (1.2e-7 + 1.5e-9 * table.terms + 3.5e-10 * size))
+        yield Cost(plain=rows * table.terms * (1e-8 + 4e-8 * private))

@@ -68,7 +68,15 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
     if getattr(fit.spec, "early_stopping_rounds", None):
         assumed.append("Early stopping may end it sooner.")
     if isinstance(fit, FitVerticalLinear) and not fit.by_cross_products:
-        assumed.append(f"A typical fit takes {costs.DESCENT_STEPS} steps, and so does this guess.")
+        assumed.append(
+            f"It assumes {costs.DESCENT_STEPS} steps. Where silos' columns repeat each other, "
+            f"a fit may take up to {fit.spec.max_iter}."
+        )
+    if isinstance(fit, FitLinear) and fit.spec.objective != "regression":
+        assumed.append(
+            f"It assumes {costs.NEWTON_STEPS} steps. Where a level has rows of one class only, "
+            "a fit takes about 30."
+        )
     if found.reading >= 1:
         assumed.append(
             f"Reading the tables adds {found.reading:.0f} seconds, unless they are kept."
