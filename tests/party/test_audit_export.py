@@ -9,11 +9,13 @@ import pytest
 from audit_logs import TASK, Logs, flow
 from typer.testing import CliRunner
 
+from unpooled import Vertical
 from unpooled.analyst.audit_cli import audit
 from unpooled.errors import AuditError, SpecError
 from unpooled.party.audit.export import export
 from unpooled.party.audit.log import AuditLog
 from unpooled.party.audit.verify import verify
+from unpooled.tasks import Align
 from unpooled.text import spreadsheet_text
 
 HOSTILE = '=1+1</td><script>alert("x")</script><img src=x>{{ 7 * 7 }}{0}\x1b[2J\u202e\ud800\r\n@A1'
@@ -113,6 +115,29 @@ def test_one_partys_statement_shows_what_it_received_and_what_is_left_open(logs)
     assert "bureau, whose log was not given" in text
     logs["bank"].path.with_suffix(".head").unlink()
     assert "The log of bank came without its head file" in page(logs, logs["bank"].path).text
+
+
+def test_the_statement_says_who_rejected_what_was_spent_and_what_a_job_reveals(logs):
+    bank, task = logs["bank"], Align(data=Vertical(id="id")).model_dump(mode="json")
+    logs["bureau"].record("refused", "other", analyst="analyst", reason="It was rejected.")
+    logs["bureau"].record("ended", "other", state="failed")
+    bank.record("requested", "third", analyst="analyst", silos=["bank"], task=task)
+    for spent in (1, 1.5):
+        bank.record("charged", "third", dataset="train", epsilon=1, spent=spent, delta=1e-6)
+    jobs, _, rest = page(logs).text.rpartition("Privacy spent")
+    assert "bureau rejected it" in jobs
+    assert "each partner Which of its rows are used." in jobs.partition("Job third")[2]
+    assert "have cost ε = 1.5," in rest
+    assert "have cost ε = 1," not in rest
+
+
+def test_verification_tells_its_progress_through_a_long_log(logs):
+    logs["bank"]._extend([{"event": "started", "job": None}] * 2000)
+    told = []
+    verify([logs.home], lambda *step: told.append(step))
+    (_, first, _), (stage, second, total) = told
+    assert "bank" in stage
+    assert 0 < first < second < total == logs["bank"].path.stat().st_size // 1000
 
 
 def test_one_job_is_exported_alone(logs):

@@ -2,10 +2,15 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
-from unpooled.learned import DISCLOSURES, WORDS
+from pydantic import TypeAdapter
+
+from unpooled.errors import SpecError
+from unpooled.learned import DISCLOSURES, WORDS, learned
 from unpooled.party.audit.log import MALFORMED, Entry
+from unpooled.tasks import AnyTask
 
 _FRAME = {"format", "entry", "time", "party", "event", "job", "attempt", "previous", "signature"}
 
@@ -40,7 +45,7 @@ _SENTENCES = {
     "countersigned": ["Countersigned the logs of {heads}."],
     "read": ["Read its dataset {dataset}, whose SHA-256 digest is {sha256}."],
     "charged": [
-        "Charged its dataset {dataset} ε = {epsilon} for the job so far. All its private jobs "
+        "Charged its dataset {dataset} ε = {epsilon} for the job so far. All private jobs on it "
         "have cost ε = {spent}, at δ = {delta}."
     ],
     "sending": ["Began sending {kind} to {to}."],
@@ -79,6 +84,19 @@ def purpose(task: Any) -> str:
         return WORDS[task["kind"]].purpose.format_map(task)
     except MALFORMED:
         return f"run the task {text(task.get('kind') if isinstance(task, dict) else task)}"
+
+
+def lessons(task: object) -> dict[str, str]:
+    """What each party learns from the task. Nothing, if this version does not know it."""
+    try:
+        return learned(_tasks().validate_json(json.dumps(task)))
+    except (SpecError, *MALFORMED):
+        return {}
+
+
+@cache
+def _tasks() -> TypeAdapter[AnyTask]:
+    return TypeAdapter(AnyTask)  # slow to build
 
 
 def text(value: object) -> str:
