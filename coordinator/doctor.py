@@ -12,9 +12,9 @@ from coordinator.store import REVISION, Member, Store
 from unpooled.errors import UnreachableError
 from unpooled.party import doctor
 from unpooled.party.audit.log import MALFORMED
-from unpooled.party.certificates import AUTHORITY_KEY_NAME, AUTHORITY_NAME, Credential
+from unpooled.party.certificates import AUTHORITY_KEY_NAME, Credential
 from unpooled.party.config import CoordinatorConfig
-from unpooled.party.doctor import Finding, Level
+from unpooled.party.doctor import Faults, Finding
 from unpooled.party.enrolment import explained
 from unpooled.party.folder import COORDINATOR, Party
 from unpooled.wire.rpc import CALL_SECONDS, VERSION
@@ -47,7 +47,7 @@ def _authority(folder: Path) -> Iterator[Finding]:
 
 def _server(party: Party[CoordinatorConfig]) -> Iterator[Finding]:
     """At the address that the others dial, so that DNS and any forwarding are tried too."""
-    address, authority = party.config.coordinator, (party.folder / AUTHORITY_NAME).read_bytes()
+    address, authority = party.config.coordinator, party.authority()
     credentials = grpc.ssl_channel_credentials(authority, *party.credential().pem())
     options = [("grpc.enable_http_proxy", False), ("grpc.use_local_subchannel_pool", True)]
     with (
@@ -87,7 +87,7 @@ def _members(party: Party[CoordinatorConfig], members: dict[str, Member]) -> lis
                 with suppress(*MALFORMED):  # The check of the log reports these.
                     entry = json.loads(line)
                     logged[entry["name"]] = _STATES[entry["event"]]
-    faults: list[tuple[Level, str]] = []
+    faults: Faults = []
     for name, state in logged.items():
         stored = members[name].state if name in members else "unknown"
         if state != stored and (state, stored) != ("revoked", "unknown"):

@@ -2,7 +2,6 @@
 
 import base64
 import datetime
-import re
 import secrets
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from unpooled.party.certificates import AUTHORITY_KEY_NAME, LOCAL, Credential, S
 from unpooled.party.config import CoordinatorConfig, host_of
 from unpooled.party.enrolment import INVITED, TOKEN_PREFIX, check_unused, write_config
 from unpooled.party.folder import COORDINATOR, IDENTITY_NAME, Party
-from unpooled.party.identity import Identity
+from unpooled.party.identity import Identity, is_pin
 from unpooled.specs import check_names
 from unpooled.wire import federation_pb2 as pb
 
@@ -75,7 +74,7 @@ class Members:
                 "This token has been used, replaced or revoked. If you did not use it, tell the "
                 "coordinator's operator at once; otherwise ask for a new one."
             )
-        if not re.fullmatch("[0-9a-f]{64}", application.pin):
+        if not is_pin(application.pin):
             raise ProtocolError("The application holds no valid fingerprint.")
         subject = invited._replace(role=member.role, pin=application.pin)
         certificate = self._issue(subject, application)

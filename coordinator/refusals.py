@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import time
+from collections import defaultdict, deque
 
 from prometheus_client import Counter
 
@@ -21,17 +22,15 @@ _PER_MINUTE = 30  # for each caller; the metric counts the rest
 class Refusals:
     def __init__(self, audit: AuditLog) -> None:
         self._audit = audit
-        self._recent: dict[str, list[float]] = {}
+        self._recent = defaultdict[str, deque[float]](lambda: deque(maxlen=_PER_MINUTE))
         self._lock = threading.Lock()
 
     def note(self, caller: str, call: str, reason: str) -> None:
         _REFUSED.inc()
         with self._lock:
             now = time.monotonic()
-            recent = self._recent[caller] = [
-                t for t in self._recent.get(caller, []) if t > now - 60
-            ]
-            if len(recent) == _PER_MINUTE:
+            recent = self._recent[caller]
+            if len(recent) == _PER_MINUTE and recent[0] > now - 60:
                 return
             recent.append(now)
         log.warning("refused", extra={"caller": caller, "call": call, "reason": reason})

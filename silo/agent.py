@@ -54,12 +54,11 @@ class Agent:
             connection = self._connection
             try:
                 for notice in connection.stream("Attend", self._open_jobs()):
+                    offer, ended = notice.offer, notice.ended
                     if notice.HasField("offer"):
-                        self._in_turn(
-                            notice.offer.job, partial(self._run, connection, notice.offer)
-                        )
+                        self._in_turn(offer.job, partial(self._run, connection, offer))
                     elif notice.HasField("ended"):
-                        self._in_turn(notice.ended.job, partial(self._end, notice.ended))
+                        self._in_turn(ended.job, partial(self._end, ended))
                     else:
                         complained = False
                         monitoring.CONNECTED.set(1)
@@ -100,12 +99,7 @@ class Agent:
                 silo = self._configured()
             except Error as error:
                 log.error("%s", error)
-                fault = StorageError("Its config or audit log is at fault. Its log says how.")
-
-                def refuse(*_: object) -> Admission:
-                    raise fault
-
-                take_part(self._silo, offer, seat, refuse)
+                take_part(self._silo, offer, seat, _admit_nothing)
             else:
                 with cluster.using(silo.config.cluster, offer.job):
                     take_part(silo, offer, seat, partial(admit, silo, offer, seat))
@@ -166,3 +160,7 @@ class Agent:
                 self._configured()
                 if self._silo.audit.head().entry > self._witnessed:
                     self._witness()
+
+
+def _admit_nothing(*_: object) -> Admission:
+    raise StorageError("Its config or audit log is at fault. Its log says how.")

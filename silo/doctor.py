@@ -10,7 +10,7 @@ from silo.datasets import locate
 from unpooled import cluster
 from unpooled.party import doctor
 from unpooled.party.config import SiloConfig
-from unpooled.party.doctor import Enrolled, Finding, Level
+from unpooled.party.doctor import Enrolled, Faults, Finding
 from unpooled.party.folder import Party
 from unpooled.specs import suggestion
 from unpooled.tables import read
@@ -49,7 +49,7 @@ def _as_enrolled(silo: Party[SiloConfig], enrolled: Enrolled) -> Iterator[Findin
 
 def _policy(silo: Party[SiloConfig]) -> Iterator[Finding]:
     policy, pins = silo.config.policy, silo.config.pins
-    faults: list[tuple[Level, str]] = []
+    faults: Faults = []
     for name in sorted({*policy.analysts, *policy.partners} - {silo.name, *pins}):
         hint = suggestion(name, pins) or " Add its line to [pins]."
         faults.append(("failure", f"It lists {name}, which is not pinned.{hint}"))
@@ -74,7 +74,7 @@ def _dataset(silo: Party[SiloConfig], name: str) -> Iterator[Finding]:
         table = read(source, only=() if too_large else None)
         missing = [column for column in source.columns or () if not table.find(column)]
         names = read(source.path, only=()).names if missing else []
-    faults: list[tuple[Level, str]] = [
+    faults: Faults = [
         ("failure", f"It has no column {column!r}.{suggestion(column, names)} Mend `columns`.")
         for column in missing
     ]

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from unpooled.cluster import is_protected
 from unpooled.errors import SpecError
-from unpooled.party.identity import Pin
+from unpooled.party.identity import Pin, is_pin
 from unpooled.policy import Policy
 from unpooled.privacy import Budget
 from unpooled.specs import Name, Spec, suggestion
@@ -73,7 +73,7 @@ class Config(Spec):
     @classmethod
     def _names_a_bad_pin(cls, pins: Any) -> Any:
         for name, pin in pins.items() if isinstance(pins, dict) else ():
-            if not re.fullmatch("[0-9a-f]{64}", str(pin)):
+            if not is_pin(str(pin)):
                 raise ValueError(f"{name} needs 64 hexadecimal digits, as its owner's `join` shows")
         return pins
 
@@ -131,9 +131,7 @@ class SiloConfig(ServerConfig):
 
 class CoordinatorConfig(ServerConfig):
     listen: Address | None = None  # by default, the address that the others dial
-    database: DatabaseUrl | None = Field(
-        default=None, repr=False
-    )  # by default, SQLite in the folder
+    database: DatabaseUrl | None = Field(default=None, repr=False)  # or else SQLite in the folder
     grace_seconds: float = Field(default=20, gt=0)  # a job waits for an absent silo, then pauses
     stall_seconds: float = Field(default=6 * 3600, gt=0)  # a job may go with nothing sent
 

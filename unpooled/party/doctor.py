@@ -30,6 +30,7 @@ from unpooled.wire import federation_pb2 as pb
 from unpooled.wire.rpc import VERSION
 
 Level = Literal["ok", "warning", "failure"]
+Faults = list[tuple[Level, str]]
 Enrolled = Mapping[str, pb.Member]
 _PROGRAMS = {"analyst": "unpooled", "silo": "unpooled-silo", COORDINATOR: "unpooled-coordinator"}
 _SOON = datetime.timedelta(days=30)
@@ -87,7 +88,7 @@ def membership(
     """What a silo or an analyst learns from one call to the coordinator."""
 
     def findings() -> Iterator[Finding]:
-        address, authority = party.config.coordinator, (party.folder / AUTHORITY_NAME).read_bytes()
+        address, authority = party.config.coordinator, party.authority()
         with party.connect() as connection, explained(address, authority):
             connection.call("ListMembers", pb.Empty())  # connects, so that the next call is quick
             asked = time.time()
@@ -109,7 +110,7 @@ def examine_analyst(folder: Path) -> Iterator[Finding]:
     return examine(folder, "analyst", Config, own_checks)
 
 
-def or_ok(check: str, faults: list[tuple[Level, str]], otherwise: str) -> list[Finding]:
+def or_ok(check: str, faults: Faults, otherwise: str) -> list[Finding]:
     return [Finding(check, *fault) for fault in faults] or [Finding(check, "ok", otherwise)]
 
 
@@ -124,7 +125,7 @@ def _open(folder: Path, role: str, kind: type[C]) -> Party[C]:
 
 
 def _keys(folder: Path) -> Iterator[Finding]:
-    faults: list[tuple[Level, str]] = []
+    faults: Faults = []
     if folder.stat().st_mode & 0o022:
         faults.append(("failure", f"Others can replace them: chmod 700 {shlex.quote(str(folder))}"))
     for name in (IDENTITY_NAME, TLS_NAME, AUTHORITY_KEY_NAME, CONFIG_NAME):
@@ -138,8 +139,8 @@ def _keys(folder: Path) -> Iterator[Finding]:
 def _certificates(party: Party[Config]) -> Iterator[Finding]:
     credential = party.credential()
     subject, end = Subject.of(credential.certificate), credential.certificate.not_valid_after_utc
-    authority = x509.load_pem_x509_certificate((party.folder / AUTHORITY_NAME).read_bytes())
-    faults: list[tuple[Level, str]] = []
+    authority = x509.load_pem_x509_certificate(party.authority())
+    faults: Faults = []
     if subject.name != party.name:
         faults.append(("failure", f"It names {subject.name!r}: set that `name` in {CONFIG_NAME}."))
     if subject.pin != party.identity.pin or credential.certificate.issuer != authority.subject:
@@ -163,7 +164,7 @@ def _clock(skew: float) -> Finding:
 
 def _pins(party: Party[Config], enrolled: Enrolled) -> list[Finding]:
     pins = dict(party.config.pins)
-    faults: list[tuple[Level, str]] = []
+    faults: Faults = []
     if not pins.pop(COORDINATOR, None):
         faults.append(("failure", "[pins] has lost `coordinator`. Ask its operator for the line."))
     if not pins.keys() - {party.name}:
@@ -181,7 +182,7 @@ def _pins(party: Party[Config], enrolled: Enrolled) -> list[Finding]:
 
 
 def _silos(analyst: Party[Config], enrolled: Enrolled) -> list[Finding]:
-    faults: list[tuple[Level, str]] = []
+    faults: Faults = []
     for name in sorted((analyst.config.pins.keys() & enrolled.keys()) - {analyst.name}):
         if enrolled[name].role != "silo":
             faults.append(("failure", f"{name} is no silo. Remove it from [pins]."))

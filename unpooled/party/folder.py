@@ -38,14 +38,18 @@ class Party(Generic[C]):
     def credential(self) -> Credential:
         return Credential.load(self.folder / TLS_NAME)
 
+    def authority(self) -> bytes:
+        """The federation's certificate, as PEM."""
+        return (self.folder / AUTHORITY_NAME).read_bytes()
+
     def connect(self) -> Connection:
-        credential, authority = self.credential(), (self.folder / AUTHORITY_NAME).read_bytes()
+        credential = self.credential()
         if credential.time_left.total_seconds() <= 0:
             raise PolicyError(
                 f"The certificate of {self.name} has expired. Have the coordinator's operator "
                 "revoke and invite it, then `join` again with this folder."
             )
-        return Connection(self.config.coordinator, authority, *credential.pem())
+        return Connection(self.config.coordinator, self.authority(), *credential.pem())
 
     def witness(self, connection: Connection) -> Head:
         """Exchange audit heads with the coordinator."""
@@ -107,7 +111,7 @@ def open_party(folder: Path, kind: type[C]) -> Party[C]:
         identity = Identity.load(folder / IDENTITY_NAME)
         party = Party(folder, config, identity, AuditLog(folder / LOG_NAME, config.name, identity))
         party.credential()
-        x509.load_pem_x509_certificate((folder / AUTHORITY_NAME).read_bytes())
+        x509.load_pem_x509_certificate(party.authority())
     except (OSError, ValueError) as error:
         raise SpecError(f"The keys in {folder} cannot be read ({error}). Restore them.") from None
     return party

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,7 +14,8 @@ from pydantic import Field
 
 from unpooled.files import write_private
 
-Pin = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # a public key
+_PIN = "^[0-9a-f]{64}$"
+Pin = Annotated[str, Field(pattern=_PIN)]  # a public key
 SIGNATURE_BYTES = 64
 
 
@@ -37,6 +39,10 @@ class Identity:
 
     def unseal(self, sealed: bytes) -> bytes:
         return SealedBox(self._key.to_curve25519_private_key()).decrypt(sealed)
+
+
+def is_pin(text: str) -> bool:
+    return bool(re.fullmatch(_PIN, text))
 
 
 def is_signed(pin: str, purpose: Sequence[str], content: bytes, signature: bytes) -> bool:
