@@ -164,7 +164,7 @@ def test_the_coordinator_renews_while_it_runs(site):
 def test_revocation_drops_a_connected_silo_which_may_join_again(site):
     old, config = site.party("bank").connect(), site.config("bank")
     site.run("coordinator", "revoke", "bank")
-    assert site.processes["bank"].wait(100) == 1
+    assert site.processes["bank"].wait(100) == PolicyError.exit_code
     assert site.log("bank")[-1]["level"] == "CRITICAL"
     assert "revoked" in site.log("bank")[-1]["message"]
     assert "bank" not in site.connected()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from deployment import deployed, until
 
-from unpooled import BoostedTrees, Horizontal, LinearModel, Vertical
+from unpooled import BoostedTrees, Horizontal, LinearModel, Privacy, Vertical
 from unpooled.errors import Error, PolicyError, StorageError
 from unpooled.threads import in_background
 
@@ -143,6 +143,12 @@ def test_an_approval_covers_the_disclosures_that_steps_check_again(site, federat
     site.run("bank", "approve", job)
     outcome.result()
     assert "silo_metrics" in site.audit("bank", "accepted", job)[0]["disclosures"]
+
+
+def test_the_operator_sees_what_was_spent_before_approving_a_private_job(site, federation):
+    site.configure("bank", policy={"algorithms": []})
+    waiting(site, partial(federation.describe, HORIZONTAL, privacy=Privacy(1)))
+    assert "So far, loans: ε = 0 spent" in site.run("bank", "pending").text
 
 
 def test_an_analyst_s_text_cannot_steer_the_operator_s_terminal(site, federation):

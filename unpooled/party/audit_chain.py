@@ -1,2 +1,0 @@
-from unpooled.party.audit.chain import VerifiedLog as VerifiedLog
-from unpooled.text import printable as printable

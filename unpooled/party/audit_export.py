@@ -1,1 +1,0 @@
-from unpooled.party.audit.export import export as export

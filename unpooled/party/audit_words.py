@@ -1,1 +1,0 @@
-from unpooled.party.audit.words import settings as settings

@@ -1,1 +1,0 @@
-from unpooled.party.audit.verify import verify as verify
