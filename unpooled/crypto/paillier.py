@@ -10,11 +10,12 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import NoReturn, Self
 
 import gmpy2
 import numpy as np
-from phe.util import getprimeover
+from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import model_validator
 
 from unpooled.arrays import Flags, Record, Words
@@ -154,10 +155,19 @@ class _Half:
         shifts = 1, 1 << 64 * ring.words
         places = [digit * shift for digit in (1, key.modulus) for shift in shifts]
         self._quarter_weights = ring.residues(place * ring.radix for place in places)
-        # By the Chinese remainder theorem: from a residue's two digits to a residue mod n².
+        self._over_q, self._wide_limbs = ring.residues([pow(q, -1, p)]), key.ring.limbs
+        # By the Chinese remainder theorem: from a residue mod p² to a residue mod n².
         lift = q**2 * pow(q**2 * ring.radix, -1, ring.square) * key.ring.radix
-        self.lift_weights = key.ring.residues([lift, lift * p])
+        self.lift_weight = key.ring.residues([lift])
         self.plaintext_weight = key.ring.residues([q * pow(-(q**2), -1, p)])
+
+    def in_base_n(self, values: Words) -> Words:
+        """The same numbers mod p², with the digits of a number mod n²: b·p is (b/q mod p)·n."""
+        limbs, (low, high) = self.ring.limbs, np.hsplit(values, 2)
+        high = self.ring.multiply(np.hstack([high, np.zeros_like(high)]), self._over_q)[:, :limbs]
+        wide = np.zeros((len(values), 2, self._wide_limbs), np.uint64)
+        wide[:, 0, :limbs], wide[:, 1, :limbs] = low, high
+        return wide.reshape(-1, 2 * self._wide_limbs)
 
     def logarithms(self, digits: Words) -> Words:
         """The high digit of c^(p−1) mod p², which is −m·q mod p."""
@@ -176,12 +186,10 @@ class Encryptor:
     """
 
     def __init__(self, key: PublicKey | PrivateKey, count: int, *, blinding: bool = False) -> None:
-        self._lift_weights = None
-        if isinstance(key, PrivateKey):
-            self._public, rings = key.public, [half.ring for half in key._halves]
-            self._lift_weights = np.concatenate([half.lift_weights for half in key._halves])
-        else:
-            self._public, rings = key, [key.ring]
+        self._public, self._halves = (
+            (key.public, key._halves) if isinstance(key, PrivateKey) else (key, ())
+        )
+        rings = [half.ring for half in self._halves] or [self._public.ring]
         bits = self._public.bits // 2 + (_BLINDING_BITS if blinding else 0)
         self._powers = RandomPowers(rings, self._public.base, bits, count)
 
@@ -191,13 +199,21 @@ class Encryptor:
         def encrypt_slice(rows: slice) -> Words:
             digits = np.zeros((len(plaintexts[rows]), 2, ring.words), np.uint64)
             digits[:, 0, 0], digits[:, 1] = 1, plaintexts[rows]
-            noise = np.hstack(self._powers.draw(len(digits)))
-            if self._lift_weights is not None:
-                noise = ring.combine(np.hsplit(noise, 4), self._lift_weights)
-            return ring.to_digits(ring.multiply(noise, ring.from_digits(digits)))
+            return ring.to_digits(ring.multiply(self._noise(len(digits)), ring.from_digits(digits)))
 
         digits = _by_slices(encrypt_slice, len(plaintexts))
         return Ciphertexts(key_id=self._public.id, digits=digits)
+
+    def _noise(self, count: int) -> Words:
+        """The residues of fresh powers of h."""
+        ring, powers = self._public.ring, self._powers.draw(count)
+        if not self._halves:
+            return powers[0]
+        first, second = (
+            ring.multiply(half.in_base_n(power), half.lift_weight)
+            for half, power in zip(self._halves, powers, strict=True)
+        )
+        return ring.reduce(first + second)
 
 
 @dataclass(frozen=True)
@@ -251,15 +267,17 @@ def random_words(*shape: int) -> Words:
 
 
 def _prime_pair(bits: int) -> tuple[int, int]:
-    """p ≡ q ≡ 3 mod 4 and gcd(p − 1, q − 1) = 2, as the short exponents require."""
+    """p ≡ q ≡ 3 mod 4 and gcd(p − 1, q − 1) = 2, as the short exponents require.
+
+    They come from RSA keys that serve nothing else. Any two such primes have a product of `bits`.
+    """
     found: list[int] = []
     while True:
-        p = getprimeover(bits // 2)
-        if p % 4 == 3 and p.bit_length() == bits // 2:
-            for q in found:
-                if (p * q).bit_length() == bits and math.gcd(p - 1, q - 1) == 2:
-                    return p, q
-            found.append(p)
+        drawn = rsa.generate_private_key(65537, bits).private_numbers()
+        found += [prime for prime in (drawn.p, drawn.q) if prime % 4 == 3]
+        for p, q in combinations(found, 2):
+            if math.gcd(p - 1, q - 1) == 2:
+                return p, q
 
 
 def _by_slices(work: Callable[[slice], Words], count: int, most: int = _SLICE_ROWS) -> Words:
