@@ -28,11 +28,12 @@ from unpooled.crypto.paillier import (
     random_words,
 )
 from unpooled.crypto.spread import SpreadBins, SpreadColumns, SpreadEncryptor
-from unpooled.errors import DataError, PolicyError, ProtocolError
+from unpooled.errors import DataError, PolicyError
 from unpooled.learning.histograms import run_sums
-from unpooled.threads import in_background, side_by_side
+from unpooled.threads import side_by_side
 from unpooled.wire.codec import malformed
 from unpooled.wire.link import Link
+from vertical.batches import Batches
 
 MAX_ROWS = 1 << 24
 MAX_CELLS = 1 << 21
@@ -74,6 +75,7 @@ class _Table(NamedTuple):
     sums: Callable[[Words], Words]  # Xᵀv, from (k, rows) to (k, cells)
     encrypted: Callable[[PublicKey], EncryptedBins | EncryptedColumns | SpreadBins | SpreadColumns]
     weights: Ints  # by cell: the total by which X multiplies the pads under encryption
+    columns: bool
 
 
 @contextmanager
@@ -97,7 +99,7 @@ def vector_holder(
     lanes = [link.lane(_LANE) for link in links]
     for lane, count in zip(lanes, cells, strict=True):  # 1.
         lane.send(SumsOffer(key=key.public, rows=rows, cells=count, vectors=vectors))
-    holder = VectorHolder(links, key, rows, cells, _Batches(key_bits, rows, vectors, columns))
+    holder = VectorHolder(links, key, rows, cells, vectors, columns)
     with holder.batches.made_by(partial(holder.send_pads, paced), holder.collect_sums):
         yield holder
 
@@ -132,8 +134,9 @@ def bin_holder(
             else EncryptedBins(key, bins, bin_counts, runs)
         ),
         sums(np.ones((1, len(bins)), np.uint64))[0].view(np.int64),
+        columns=False,
     )
-    return _table_holder(link, table, vectors, min_key_bits, columns=False)
+    return _table_holder(link, table, vectors, min_key_bits)
 
 
 def column_holder(
@@ -150,24 +153,24 @@ def column_holder(
         lambda words: np.einsum("kr,cr->kc", words, columns.view(np.uint64)),
         lambda key: (SpreadColumns if workers() else EncryptedColumns)(key, columns),
         columns.sum(axis=1) + reach(rows) * rows,
+        columns=True,
     )
-    return _table_holder(link, table, vectors, min_key_bits, columns=True)
+    return _table_holder(link, table, vectors, min_key_bits)
 
 
 @contextmanager
 def _table_holder(
-    link: Link, table: _Table, vectors: int, min_key_bits: int, columns: bool
+    link: Link, table: _Table, vectors: int, min_key_bits: int
 ) -> Iterator["BinHolder"]:
-    rows, cells = table.rows, table.cells
     offer = link.lane(_LANE).recv(SumsOffer)  # 1.
     if offer.key.bits < min_key_bits:
         raise PolicyError(
             f"{link.peer} offers a {offer.key.bits}-bit Paillier key, but the policy asks for "
             f"{min_key_bits} bits. Run the job with a longer key."
         )
-    if (offer.rows, offer.cells, offer.vectors) != (rows, cells, vectors):
+    if (offer.rows, offer.cells, offer.vectors) != (table.rows, table.cells, vectors):
         raise malformed(link.peer, SumsOffer, "its sizes are not this job's")
-    holder = BinHolder(link, offer.key, table, _Batches(offer.key.bits, rows, vectors, columns))
+    holder = BinHolder(link, offer.key, table, vectors)
     with holder.batches.made_by(holder.sum_pads):
         yield holder
         holder.end_lane()
@@ -180,9 +183,12 @@ class VectorHolder:
         key: PrivateKey,
         rows: int,
         cells: Sequence[int],
-        batches: "_Batches",
+        vectors: int,
+        columns: bool,
     ) -> None:
-        self.batches = batches
+        self._slots = _slots(key.public.bits, rows, columns)
+        self.batches = Batches(vectors, self._slots.count, ahead=not columns)
+        self._shift = np.uint64(reach(rows) * columns)  # under encryption, no number is negative
         self._links, self._key, self._rows, self._cells = links, key, rows, cells
         self._lanes = [link.lane(_LANE) for link in links]
         self._sent_pads: SimpleQueue[Words] = SimpleQueue()
@@ -194,7 +200,7 @@ class VectorHolder:
         shares = [np.empty((len(words), count), np.uint64) for count in self._cells]
         for vectors, (pads, *masked_sums) in self.batches.spend(len(words)):
             padded = words[vectors] - pads  # 5.
-            shifted = self.batches.shift * pads.sum(axis=1, keepdims=True)
+            shifted = self._shift * pads.sum(axis=1, keepdims=True)
             for link, share, sums in zip(self._links, shares, masked_sums, strict=True):
                 link.send(PaddedVectors(words=padded, carries=sums[:, 1]))
                 share[vectors] = sums[:, 0] - shifted
@@ -206,7 +212,7 @@ class VectorHolder:
 
     def send_pads(self, paced: bool) -> None:
         step = _PACED_ROWS if paced else _BLOCK_ROWS
-        batches, slots = self.batches, self.batches.slots
+        batches, slots = self.batches, self._slots
         key, count = self._key, batches.likely * self._rows
         encryptor = SpreadEncryptor(key.public, count) if workers() else Encryptor(key, count)
         for _ in range(batches.count):
@@ -250,22 +256,23 @@ class VectorHolder:
             return None
         if sums.shape != (cells,):
             raise malformed(lane.peer, MaskedSums, "it has the wrong number of cells")
-        return sums, sender.offer(self.batches.slots.count * cells)
+        return sums, sender.offer(self._slots.count * cells)
 
     def _share(self, sums: Ciphertexts, keys: ot.Keys) -> Words:
         """4. (slots, 2, cells): this side's share, and what gives the peer its share of a carry.
 
         A slot took a carry if the one below has its top bit set in the mask, and clear here.
         """
-        slots, masked = self.batches.slots, self._key.decrypt(sums)
+        slots, masked = self._slots, self._key.decrypt(sums)
         key_0, key_1 = keys.block(0)[..., 0].reshape(2, slots.count, -1)
         carries = key_0 - key_1 + ~slots.bits_below(masked).T
         return np.stack([slots.unpack(masked).T + key_0, carries], axis=1)
 
 
 class BinHolder:
-    def __init__(self, link: Link, key: PublicKey, table: _Table, batches: "_Batches") -> None:
-        self.batches = batches
+    def __init__(self, link: Link, key: PublicKey, table: _Table, vectors: int) -> None:
+        self._slots = _slots(key.bits, table.rows, table.columns)
+        self.batches = Batches(vectors, self._slots.count, ahead=not table.columns)
         self._link, self._key, self._table = link, key, table
         self._lane, self._cells = link.lane(_LANE), table.cells
         self._sending, self._ended = threading.Lock(), False
@@ -280,7 +287,7 @@ class BinHolder:
         return share
 
     def sum_pads(self) -> None:
-        batches, slots, rows = self.batches, self.batches.slots, self._table.rows
+        batches, slots, rows = self.batches, self._slots, self._table.rows
         receiver = ot.Receiver(self._link.lane(_CARRY_LANE))
         sums = self._table.encrypted(self._key)
         blinder = Encryptor(self._key, batches.likely * self._cells, blinding=True)
@@ -323,96 +330,10 @@ class BinHolder:
             return due
 
 
-class _Batches:
-    """Hands out, once each, the slots that background threads prepare.
-
-    A batch is a list of arrays, each with one row for each slot of a ciphertext.
-    """
-
-    def __init__(self, key_bits: int, rows: int, vectors: int, columns: bool = False) -> None:
-        # By Hoeffding, a sum of pads strays 5 × 2⁶⁴ × its weights' norm with a chance under 2⁻⁷¹.
-        norm = math.sqrt(rows) * ((2 << UNIT_BITS) + reach(rows) if columns else 1)
-        self.slots = Slots(key_bits, 64 + math.ceil(math.log2(5 * norm)) + 2, _HIDING_BITS + 1)
-        self.count = -(-vectors // self.slots.count)
-        self.shift = np.uint64(reach(rows) * columns)  # under encryption, no number is negative
-        # A linear fit may end at any step, and mostly in its first batch: none is made ahead.
-        self.likely = min(self.count, 2) if columns else self.count
-        self.stopping = self.abandoned = False
-        self._vectors_left = vectors
-        self._room = threading.Semaphore(1 if columns else 2)  # the batch being spent included
-        self._ready: SimpleQueue[list[Words] | BaseException] = SimpleQueue()
-        self._unspent: list[Words] = []
-        self._turns, self._awaited, self._pace = 0, False, threading.Condition()
-
-    @contextmanager
-    def made_by(self, *makers: Callable[[], None]) -> Iterator[None]:
-        def work() -> None:
-            try:
-                side_by_side(lambda maker: maker(), makers)
-            except BaseException as error:
-                self._ready.put(error)
-                raise
-
-        pipeline = in_background(work)
-        try:
-            yield
-        except BaseException:
-            self.abandoned = (
-                True  # The end of the job releases the workers, and tells the peer why.
-            )
-            raise
-        finally:
-            self.stop()
-        pipeline.result()
-
-    def stop(self) -> None:
-        self.stopping = True
-        self._room.release()
-        self.allow(0)
-
-    def allow(self, turns: int) -> None:
-        with self._pace:
-            self._turns = turns
-            self._pace.notify()
-
-    def wait_for_turn(self) -> None:
-        with self._pace:
-            self._pace.wait_for(lambda: self._turns > 0 or self._awaited or self.stopping)
-            self._turns -= 1
-
-    def wait_for_room(self) -> bool:
-        return self._room.acquire() and not self.stopping
-
-    def put(self, batch: list[Words]) -> None:
-        self._ready.put(batch)
-
-    def close(self) -> None:
-        cause = "The peer ended its private sums while more were due."
-        advice = "Check that every party runs the same, unmodified version."
-        self._ready.put(ProtocolError(f"{cause} {advice}"))
-
-    def spend(self, count: int) -> Iterator[tuple[slice, list[Words]]]:
-        """The next `count` slots, batch by batch, each time with their places among the `count`."""
-        if count > self._vectors_left:
-            raise ValueError("more vectors than were agreed")
-        self._vectors_left -= count
-        done = 0
-        while done < count:
-            if not self._unspent:
-                self._awaited = self._ready.empty()
-                self.allow(0)
-                batch, self._awaited = self._ready.get(), False
-                if isinstance(batch, BaseException):
-                    self._ready.put(batch)
-                    raise batch
-                self._unspent = batch
-            size = min(count - done, len(self._unspent[0]))
-            spent = [array[:size] for array in self._unspent]
-            self._unspent = [array[size:] for array in self._unspent if len(array) > size]
-            if not self._unspent:
-                self._room.release()
-            yield slice(done, done + size), spent
-            done += size
+def _slots(key_bits: int, rows: int, columns: bool) -> Slots:
+    """By Hoeffding, a sum of pads strays 5 × 2⁶⁴ × its weights' norm with a chance under 2⁻⁷¹."""
+    norm = math.sqrt(rows) * ((2 << UNIT_BITS) + reach(rows) if columns else 1)
+    return Slots(key_bits, 64 + math.ceil(math.log2(5 * norm)) + 2, _HIDING_BITS + 1)
 
 
 def _check_size(rows: int, cells: int) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from paillier_reference import as_integers, phe_decrypt, shared_key
+from paillier_reference import as_integers, integers, phe_decrypt, shared_key
 from support import Transcripts, run_pair
 
 from unpooled.crypto import encrypted_columns, ot, paillier
@@ -105,13 +105,27 @@ def test_extreme_pads_and_masks_carry_exactly(monkeypatch, pads, masks):
     run(np.zeros((100, 3), np.uint8), COUNTS, np.full((27, 100), ONES, np.uint64))
 
 
-@pytest.mark.parametrize("rows", [1, 1024, 100_000, 1_000_000, 2**22, private_sums.MAX_ROWS])
-def test_slots_hold_a_sum_and_masks_hide_them_all(rows):
-    slots = private_sums._Batches(2048, rows, 1).slots
-    room = 2 ** (slots.bits - 2)  # on either side of the centre
-    assert 2 * np.exp(-2 * (room / 2**64) ** 2 / rows) < 2**-71
-    assert slots.count * slots.bits + 44 <= 2046
-    assert slots.count >= 24
+@pytest.mark.parametrize("columns", [False, True])
+@pytest.mark.parametrize(("key_bits", "least"), [(2048, 24), (3072, 37), (4096, 50)])
+def test_slots_hold_a_sum_and_masks_hide_them_all(key_bits, least, columns):
+    for rows in {*np.geomspace(1, private_sums.MAX_ROWS, 300).round().astype(int).tolist()}:
+        slots = private_sums._slots(key_bits, rows, columns)
+        room = 2 ** (slots.bits - 2) / 2**64  # on either side of the centre, in pads
+        weight = 1024 + encrypted_columns.reach(rows) if columns else 1
+        assert 2 * np.exp(-2 * (room / weight) ** 2 / rows) < 2**-71
+        # The mean gap between two tables' sums in the top slot, over the range of a mask.
+        gap = 2**64 * (2048 if columns else 1) * np.sqrt(rows / 12)
+        mask = max(integers(slots.masks(64))).bit_length()
+        assert mask == key_bits - 2
+        assert np.log2(gap) + (slots.count - 1) * slots.bits - mask < -50
+        assert columns or slots.count >= least
+
+
+def test_a_bin_whose_pads_would_overflow_a_slot_is_levelled(monkeypatch):
+    monkeypatch.setattr(private_sums, "_BLOCK_ROWS", 4096)
+    rows = 6000
+    assert rows << 63 > 1 << private_sums._slots(2048, rows, columns=False).bits - 2
+    run(np.zeros((rows, 1), np.uint8), np.array([2]), some_words(26, rows))
 
 
 def test_several_partners_share_the_pads():
@@ -142,7 +156,7 @@ class Seen:
     carries: np.ndarray
     pads: list
     sums: list
-    slots = private_sums._Batches(2048, 32, 1).slots
+    slots = private_sums._slots(2048, 32, columns=False)
 
     @classmethod
     def record(cls):
@@ -222,7 +236,7 @@ def send_residues(monkeypatch):
 
     def encrypt_to_residues(self, plaintexts):
         found = encrypt(self, plaintexts)
-        if self._lift_weights is not None:
+        if self._halves:
             found.digits[:] = ring.to_digits(ring.to_residues(ring.from_digits(found.digits)))
         return found
 
