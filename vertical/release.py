@@ -1,22 +1,29 @@
-"""With every silo's consent, the pieces of open or sealed trees join into an ordinary model."""
+"""With every silo's consent, the pieces of a vertical model join into an ordinary one.
+
+The silo named `to` joins them, keeps the model, and gives it to the analyst.
+"""
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate
+from typing import TypeVar
 
 import numpy as np
 
 from unpooled.arrays import Floats, Record
+from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.learning.tree import Splits, Tree
-from unpooled.models.pieces import check_distinct
+from unpooled.models.pieces import LinearPiece, Released, Whole, check_distinct, join
 from unpooled.models.schema import Schema
 from unpooled.models.trees import TreeModel
-from unpooled.tasks import ReleaseTrees
-from unpooled.wire.codec import M
+from unpooled.tasks import ReleaseLinear, ReleaseTrees
+from unpooled.wire.codec import M, malformed
 from vertical.encoding import Encoding
 from vertical.pieces import Forest, PartnerSplits, Piece
 from vertical.scored_rows import links_to
 from vertical.sealed.pieces import Meaning, SealedPiece
+
+S = TypeVar("S", bound=Record)
 
 
 class PieceWanted(Record):
@@ -24,16 +31,26 @@ class PieceWanted(Record):
 
 
 def release(job: Job, task: ReleaseTrees) -> TreeModel | None:
-    """The silo named `to` joins the pieces, keeps the model, and gives it to the analyst."""
     if task.disclosure == "open":
-        return _release(job, task, Piece, _join_open)
-    return _release(job, task, SealedPiece, _join_sealed)
+        return _release(job, task, job.load_piece(task.model, Piece), _join_open)
+    return _release(job, task, job.load_piece(task.model, SealedPiece), _join_sealed)
+
+
+def release_linear(job: Job, task: ReleaseLinear) -> Released | None:
+    piece = job.load_piece(task.model, LinearPiece)
+    if task.to not in piece.silos:
+        raise SpecError(f"A model is released to one of its silos: {' or '.join(piece.silos)}.")
+    links_to(job, piece.silos)
+    model = _release(job, task, piece, _join_linear)
+    return None if model is None else Released(model=model)
 
 
 def _release(
-    job: Job, task: ReleaseTrees, kind: type[M], join: Callable[[Job, Mapping[str, M]], TreeModel]
-) -> TreeModel | None:
-    piece = job.load_piece(task.model, kind)
+    job: Job,
+    task: ReleaseTrees | ReleaseLinear,
+    piece: M,
+    joined: Callable[[Job, Mapping[str, M]], S],
+) -> S | None:
     if job.me != task.to:
         (link,) = links_to(job, [task.to])
         link.recv(PieceWanted)
@@ -42,18 +59,27 @@ def _release(
     links = links_to(job, job.partners)
     for link in links:
         link.send(PieceWanted())
-    model = join(job, {job.me: piece} | {link.peer: link.recv(kind) for link in links})
+    model = joined(job, {job.me: piece} | {link.peer: link.recv(type(piece)) for link in links})
     job.save_release(task.model, model)
     return model
+
+
+def _join_linear(job: Job, pieces: Mapping[str, LinearPiece]) -> Whole:
+    own = pieces[job.me]
+    for silo, piece in pieces.items():
+        outline = piece.id, piece.silo, len(piece.parts), piece.card is None
+        if outline != (own.id, silo, len(own.parts), own.card is None):
+            raise malformed(silo, LinearPiece, "it is of another model")
+    return join([pieces[silo] for silo in own.silos])
 
 
 def _join_open(job: Job, pieces: Mapping[str, Piece]) -> TreeModel:
     own = pieces[job.me].part
     leader = own.label_holder if isinstance(own, PartnerSplits) else job.me
-    _need(job, [leader])
+    links_to(job, [leader])
     forest = pieces[leader].part
     assert isinstance(forest, Forest)
-    _need(job, forest.partners)
+    links_to(job, forest.partners)
     in_order = [pieces[silo] for silo in (leader, *forest.partners)]
     theirs = [piece.part.trees for piece in in_order if isinstance(piece.part, PartnerSplits)]
     encodings, trees = [piece.encodings for piece in in_order], []
@@ -64,7 +90,7 @@ def _join_open(job: Job, pieces: Mapping[str, Piece]) -> TreeModel:
 
 
 def _join_sealed(job: Job, pieces: Mapping[str, SealedPiece]) -> TreeModel:
-    _need(job, pieces[job.me].silos)
+    links_to(job, pieces[job.me].silos)
     in_order = [pieces[silo] for silo in pieces[job.me].silos]
     meaning, encodings, trees = in_order[0].meaning, [piece.encodings for piece in in_order], []
     assert meaning is not None
@@ -86,10 +112,6 @@ def _pruned(splits: Splits, values: Floats) -> Tree:
     return Tree(
         splits=splits.only(live), leaves=np.array([*leaves]), values=np.array([*leaves.values()])
     )
-
-
-def _need(job: Job, silos: list[str]) -> None:
-    links_to(job, [silo for silo in silos if silo != job.me])
 
 
 def _joined(parts: list[Splits], encodings: list[list[Encoding]]) -> Splits:

@@ -95,10 +95,11 @@ def progress_of(job: Job, part: slice) -> Callable[[int, int], None]:
     return lambda done, total: None if part.start else job.progress("scoring", done, total)
 
 
-def links_to(job: Job, peers: list[str]) -> list[Link]:
-    if absent := sorted(set(peers) - set(job.silos)):
+def links_to(job: Job, silos: list[str]) -> list[Link]:
+    """To the others among a model's silos, which must all be in the job."""
+    if absent := sorted(set(silos) - set(job.silos)):
         raise SpecError(f"The model needs {' and '.join(absent)} too: use the silos that fit it.")
-    return [job.links.to(peer) for peer in peers]
+    return [job.links.to(silo) for silo in silos if silo != job.me]
 
 
 def _open(job: Job, sealed: bytes, key: IdKey) -> IdRows:
