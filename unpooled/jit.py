@@ -21,6 +21,7 @@ def kernel(function: F) -> F:
     """Kernels check no bounds, so their callers do.
 
     numba renews its cache only when the kernel's own file changes: call kernels of that file only.
+    A kernel must hash no text: a cached one loads without the symbols for that.
     """
     compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
     compiled._cache = _Cache(function)  # type: ignore[no-untyped-call]
