@@ -243,7 +243,7 @@ class Points(Scores):
 
 class ReleaseLinear(Task):
     kind: Literal["release_linear"] = "release_linear"
-    role = "vertical.linear.scoring:release"
+    role = "vertical.release:release_linear"
     model: JobId
     to: Name  # the silo that joins the pieces, and keeps a copy
 
