@@ -203,6 +203,8 @@ def sweep(shape: str, chosen: dict[str, Case], silos: dict, sizes: dict, args):
         slow_links() if args.slow_links else nullcontext() as meter,
         up.Federation.local(silos) as federation,
     ):
+        if meter:
+            meter.start()
         for name, case in chosen.items():
             if case.needs and case.needs not in models:
                 continue
@@ -214,14 +216,11 @@ def sweep(shape: str, chosen: dict[str, Case], silos: dict, sizes: dict, args):
             if case.command and not args.no_cli:
                 ways["cli"] = lambda: by_command(case, federation)  # noqa: B023
             for way, work in ways.items():
-                if meter:
-                    meter.reset()
                 found = measure(work, federation, args.limit)
                 if guess and way == "python" and "note" not in found:
                     found["time_ratio"] = guess.seconds / found["wall_s"]
                     found["cpu_ratio"] = guess.cpu_seconds / found["cpu_s"]
                     found["traffic_ratio"] = guess.bytes / 1e6 / found["traffic_mb"]
-                    found |= meter.bounds() if meter else {}
                 yield {"feature": name, "shape": shape, "way": way} | found
 
 

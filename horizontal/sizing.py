@@ -85,7 +85,7 @@ def _size(job: Job, task: SizeUp) -> Size:
     terms = sum(1 if f.levels is None else max(len(f.levels) - 1, 0) for f in features)
     labelled, classes = bool(data.label and table.find(data.label)), 0
     if labelled and task.classes:
-        classes = np.count_nonzero(np.bincount(table.levels(str(data.label))[1]) >= least)
+        classes = int((np.bincount(table.levels(str(data.label))[1]) >= least).sum())
     categories = sum(feature.levels is not None for feature in features)
     rows, bins, terms = map(_rough, (table.rows, bins, terms))
     return Size(rows, len(features), bins, terms, labelled, classes, categories)

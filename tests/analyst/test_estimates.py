@@ -14,7 +14,7 @@ import unpooled as up
 from horizontal.secure_sum import Part
 from unpooled.analyst import estimating
 from unpooled.analyst.fitting import task_for
-from unpooled.errors import PolicyError, SpecError
+from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.sizes import Size, Sizes, Speeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:It has not converged")
@@ -54,6 +54,8 @@ def test_vertical_traffic_is_within_a_factor_of_two():
         whole = check_traffic(federation, LINEAR, sealed)
         assert "assumes 2,048 rows in common: all of the smallest" in str(whole)
         assert federation.estimate(LINEAR, sealed, rows=200).bytes < whole.bytes / 2
+        with pytest.raises(DataError, match="lack the label"):
+            federation.estimate(LINEAR, up.Vertical(id="id", label="why"))
 
 
 def test_horizontal_traffic_is_within_a_factor_of_two_and_a_budget_is_not_read(tmp_path):
@@ -108,7 +110,7 @@ def test_the_slowest_silo_sets_the_pace(slow, limit):
     quick = Speeds(4, 2e-4, 1e-4, 1e-3, 1e9)
 
     def estimate(other):
-        sizes = Sizes(tables=[Size(10_000, 10, 330, 10)] * 2, speeds=[quick, other], reading=0)
+        sizes = Sizes(tables=[Size(10_000, 10, 330, 10, 1)] * 2, speeds=[quick, other], reading=0)
         return estimating.estimate(task, sizes, None, None)
 
     slowed = estimate(quick._replace(**slow))

@@ -59,7 +59,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         steps = DESCENT_STEPS * outputs
         for width in widths + widths[2:]:
             yield sums(steps, width, width, 20, 4e-7)
-        yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 12 * steps)
+        yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 9 * steps)
         return
     depth, trees = task.spec.max_depth, task.spec.n_estimators * outputs
     nodes = trees * 2**depth
@@ -94,8 +94,8 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         )
 
     starting = 0.13 + 0.1 * private + 0.15 * (task.data.aggregation == "paillier")
-    yield Cost(plain=starting * silos + columns * (1e-8 * rows + 2e-4 * silos))
-    yield sums(15, 60 * columns + 3000 * table.categories, 200 * columns)
+    yield Cost(plain=starting * silos + columns * (1e-8 * rows + 2e-4 * silos), trips=12)
+    yield sums(15, 60 * columns + 2000 * table.categories, 200 * columns)
     if isinstance(task, FitTrees):
         from unpooled.learning import forest, grower  # numba is slow to import
 

@@ -4,7 +4,7 @@ import math
 from typing import cast
 
 from unpooled.analyst import costs
-from unpooled.errors import SpecError
+from unpooled.errors import DataError, SpecError
 from unpooled.sizes import Estimate, Size, Sizes
 from unpooled.specs import Vertical
 from unpooled.tasks import AnyTask, FitLinear, FitTrees, FitVerticalLinear, PrivateTask, SizeUp
@@ -39,7 +39,11 @@ def sizing(task: AnyTask, rows: int | None, columns: int | None) -> SizeUp:
 
 def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None) -> Estimate:
     fit, silos, assumed = cast(Fit, task), len(found.speeds), []
+    total = Size(*map(sum, zip(*found.tables, strict=True)))
+    if not columns and not (total.labelled and total.columns):
+        raise DataError("The silos lack the label, or any column. Check label= and exclude=.")
     held = fit.data.holdout if isinstance(fit.data.holdout, float) else 0
+    overlaps = isinstance(fit, costs.VerticalFit)  # a horizontal round does one thing at a time
     if isinstance(fit, costs.VerticalFit):
         tables = sorted(found.tables, key=lambda table: -table.labelled)
         common = rows or min(table.rows for table in tables)
@@ -48,9 +52,9 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
         parts = costs.vertical(fit, tables, common * (1 - held), _outputs(fit, tables[0].classes))
         usable, links = math.inf, 1.5 * (silos - 1) ** 0.5  # bytes go both ways at once
     else:
-        total = Size(*(round(count / silos) for count in found.tables[0]))
-        table = _told(fit, columns) if columns else total
-        table = table._replace(rows=math.ceil((rows or found.tables[0].rows) * (1 - held)))
+        mean = Size(*(math.ceil(count / silos) for count in total))
+        table = _told(fit, columns) if columns else mean
+        table = table._replace(rows=math.ceil((rows or total.rows) * (1 - held)))
         assumed.append(f"It assumes about {table.rows:,} rows of {table.columns:,} columns.")
         parts = costs.horizontal(fit, table, _outputs(fit, table.classes), silos)
         # Only exact fits spread one silo's rows over its cores.
@@ -67,22 +71,18 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
     }
     if getattr(fit.spec, "early_stopping_rounds", None):
         assumed.append("Early stopping may end it sooner.")
-    if isinstance(fit, FitVerticalLinear) and not fit.by_cross_products:
+    if isinstance(fit, FitVerticalLinear | FitLinear) and fit.spec.objective != "regression":
+        steps = costs.NEWTON_STEPS if isinstance(fit, FitLinear) else costs.DESCENT_STEPS
         assumed.append(
-            f"It assumes {costs.DESCENT_STEPS} steps. Where silos' columns repeat each other, "
-            f"a fit may take up to {fit.spec.max_iter}."
-        )
-    if isinstance(fit, FitLinear) and fit.spec.objective != "regression":
-        assumed.append(
-            f"It assumes {costs.NEWTON_STEPS} steps. Where a level has rows of one class only, "
-            "a fit takes about 30."
+            f"It assumes {steps} steps. If columns repeat each other, or a level has one class "
+            f"only, there may be up to {fit.spec.max_iter}."
         )
     if found.reading >= 1:
         assumed.append(
             f"Reading the tables adds {found.reading:.0f} seconds, unless they are kept."
         )
     return Estimate(
-        seconds=math.hypot(*times.values()),  # they overlap in part
+        seconds=math.hypot(*times.values()) if overlaps else sum(times.values()),
         bytes=cost.bytes,
         cpu_seconds=cpu,
         limited_by=max(times, key=times.__getitem__),
@@ -92,9 +92,10 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
 
 def _told(fit: Fit, columns: int) -> Size:
     """Columns of numbers, but for those whose levels a private job names."""
-    levels = dict(fit.privacy.levels) if isinstance(fit, PrivateTask) else {}
-    classes = len(levels.pop(fit.data.label or "", ()))
-    terms = columns + sum(len(each) - 1 for each in levels.values())
+    levels = fit.privacy.levels if isinstance(fit, PrivateTask) else {}
+    counts = {name: len(each) for name, each in levels.items()}
+    classes = counts.pop(fit.data.label or "", 0)
+    terms = columns + sum(counts.values()) - len(counts)
     return Size(0, columns, columns * (1 + getattr(fit.spec, "max_bin", 2)), terms, 1, classes)
 
 
