@@ -80,7 +80,7 @@ def _local(spec: Clustering) -> int:
 def _terms(silos: Silos, agreed: schema.Agreed, left_out: set[str]) -> tuple[Schema, Terms]:
     """Numbers in standard deviations, and an indicator for every level."""
     found = moments.moments(silos, agreed)
-    squares = silos.sum(_squares, found.names, found.mean, found.scale)
+    _, squares = silos.sum(moments.powers, found.names, found.mean, found.scale)
     deviations = found.scale * np.sqrt(squares / [agreed.present[name] for name in found.names])
     numbers = dict(zip(found.names, zip(found.mean, deviations, strict=True), strict=True))
     varying = set(compress(found.names, found.varies))
@@ -132,16 +132,10 @@ def _merged(points: Floats, labels: Ints, least: int) -> Ints:
         labels[moved] = others[nearest(points[moved], centres)]
 
 
-@ALGORITHM.step
-def _squares(site: Site, names: list[str], means: Floats, scales: Floats) -> Floats:
-    columns = zip(map(site.table.numbers, names), means, scales, strict=True)
-    return np.array([np.nansum(np.square((x - mean) / scale)) for x, mean, scale in columns])
-
-
 @ALGORITHM.revealing_step("centroids")
 def _centroids(site: Site, columns: Schema, terms: Terms, min_rows: int) -> Centroids:
     spec = cast(Cluster, site.task).spec
-    table, least = site.table, max(min_rows, site.job.policy.min_rows)
+    table, least = site.table, site.min_rows(min_rows)
     if table.rows < least:
         raise DataError("It has too few rows for a centroid of its own. Leave it out of silos=.")
     if table.rows * len(terms.names) > MAX_CELLS:

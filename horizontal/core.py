@@ -71,6 +71,10 @@ class Site:
         """It has too few rows to count towards min_silos."""
         return self.table.rows * (self.job.policy.min_silos - 1) < self.job.policy.min_rows
 
+    def min_rows(self, asked: int) -> int:
+        """The driver may raise the policy's minimum, and never lower it."""
+        return max(asked, self.job.policy.min_rows)
+
     def require(self, disclosure: Disclosure) -> None:
         """For a step that lets more be known than a total. The driver is not taken at its word."""
         if disclosure not in self.job.policy.disclosures:

@@ -15,7 +15,7 @@ from unpooled.learning.binning import Binning, Columns
 from unpooled.models.averaged import PersonalModel
 from unpooled.models.evaluation import Evaluation, Trained
 from unpooled.models.outside import Portable, unpack
-from unpooled.models.saved import read_saved
+from unpooled.models.saved import personal_path, read_saved
 from unpooled.models.schema import offsets
 from unpooled.models.trees import TreeModel, monotone_signs
 from unpooled.tables import held_out
@@ -97,7 +97,7 @@ def _score(site: Site) -> None:
 @ALGORITHM.step
 def _score_personal(site: Site, model_id: JobId | None, rows: list[int]) -> tuple[bool, Flags]:
     """Whether it has a personal model, and whether that changes so many rows' predictions."""
-    path, predicted = site.job.models / f"{model_id}.personal.json", site.state.predicted
+    path, predicted = personal_path(site.job.models, str(model_id)), site.state.predicted
     if not path.exists() or _is_under_budget(site):
         predicted["personal"] = predicted["together"]
         return False, np.zeros(len(rows), np.bool_)
@@ -138,8 +138,7 @@ def _train_alone(site: Site, baseline: Baseline, seed: int) -> None:
         )
         margins = linear_alone(model.objective, (own, y, weight, offset), classes, test)
     else:
-        levels = [None if each.levels is None else len(each.levels) for each in columns.variables]
-        binnings = [Binning(edges=np.empty(0), levels=count) for count in levels]
+        binnings = [Binning(edges=np.empty(0), levels=v.level_count) for v in columns.variables]
         shapes = Columns.of(binnings, monotone_signs(columns, spec.monotone_constraints))
         training, test = (columns.values(table).T, y, weight, offset), columns.values(site.held).T
         margins = margins_alone(baseline.library, spec, shapes, training, classes, test)

@@ -8,7 +8,7 @@ import numpy as np
 from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
-from unpooled.learning.quality import Predicted, metrics_of
+from unpooled.learning.quality import metrics_of
 from unpooled.models.evaluation import SiloQuality, Spread, Trained
 
 STEPS = Algorithm()
@@ -64,14 +64,9 @@ def _with_worst(by_silo: dict[str, float], high_is_good: bool) -> Spread:
 @STEPS.step
 def _keep_own(site: Site, models: list[Trained]) -> None:
     """Its operator sees every figure, whatever the others may."""
-
-    def exact(predicted: Predicted) -> dict[str, float]:
-        ranges = predicted.group_sums([np.unique(score) for score, _ in predicted.scores()])
-        return metrics_of(predicted.objective, predicted.error_sums(), ranges)
-
     predicted = site.state.predicted if site.held.rows else {}
     metrics = {
-        how: exact(each)
+        how: metrics_of(each.objective, each.error_sums(), each.sums_by_score())
         for how, each in predicted.items()
         if how in models or each is not predicted["together"]
     }
@@ -98,7 +93,7 @@ def _moments(site: Site, pairs: list[tuple[Trained, str]], min_rows: int) -> Flo
 @STEPS.revealing_step("silo_metrics")
 def _own_quality(site: Site, min_rows: int) -> SiloQuality:
     # Withholding would not do: the pooled metrics less the other silos' would tell them.
-    if 0 < site.held.rows < _least_rows(site, min_rows):
+    if 0 < site.held.rows < site.min_rows(min_rows):
         raise DataError("It has too few test rows for metrics of its own. Leave out by_silo=.")
     own: SiloQuality = site.state.own
     return own
@@ -106,10 +101,4 @@ def _own_quality(site: Site, min_rows: int) -> SiloQuality:
 
 def _summable(site: Site, min_rows: int) -> dict[Trained, dict[str, float]]:
     hidden = len(site.job.silos) >= site.job.policy.min_silos + MORE_SILOS
-    return (
-        site.state.own.metrics if hidden and site.held.rows >= _least_rows(site, min_rows) else {}
-    )
-
-
-def _least_rows(site: Site, min_rows: int) -> int:
-    return max(min_rows, site.job.policy.min_rows)
+    return site.state.own.metrics if hidden and site.held.rows >= site.min_rows(min_rows) else {}

@@ -37,7 +37,7 @@ def fit(silos: Silos, task: FitLinear) -> HorizontalLinear:
     withheld = fitted.withheld(silos, objective)
     site_rows = silos.sum(_site_rows, silos.min_rows).tolist() if spec.site_terms else []
     terms, left_out, notes = choose_terms(silos, agreed, spec, site_rows)
-    outputs = len(agreed.schema.classes) - 1 if objective == "multiclass" else 1
+    outputs = glm.outputs_of(objective, len(agreed.schema.classes))
     if (size := outputs * (1 + len(terms.names))) > MAX_COEFFICIENTS:
         raise DataError(
             f"The model would have {size:,} coefficients: the limit is {MAX_COEFFICIENTS:,}. "
@@ -144,7 +144,7 @@ def _symmetric(upper: Floats) -> Floats:
 def _site_rows(site: Site, min_rows: int) -> Any:
     site.require("site_terms")
     rows = total(site, lambda part: part.table.rows)
-    if rows < max(min_rows, site.job.policy.min_rows):
+    if rows < site.min_rows(min_rows):
         raise DataError("It has too few rows for a term of its own. Fit without site_terms.")
     return rows * (np.array(site.job.silos) == site.job.me)
 

@@ -71,6 +71,17 @@ def shared_gaps(site: Site, places: list[int]) -> Ints:
 
 @STEPS.step
 @additive
+def powers(site: Site, names: list[str], mean: Floats, scale: Floats) -> Floats:
+    """(2, columns): the sums of the standardised values, and of their squares."""
+    sums = np.empty((2, len(names)))
+    for place, name in enumerate(names):
+        scaled = (site.table.numbers(name) - mean[place]) / scale[place]
+        sums[:, place] = np.nansum(scaled), np.nansum(scaled**2)
+    return sums
+
+
+@STEPS.step
+@additive
 def _totals(site: Site, names: list[str]) -> Floats:
     return np.array([np.nansum(site.table.numbers(name)) for name in names])
 

@@ -14,6 +14,7 @@ from unpooled.learning.boosting import Boosted, boost
 from unpooled.learning.local import Labels, LocalRows
 from unpooled.learning.losses import loss_of
 from unpooled.learning.tree import Tree
+from unpooled.models.saved import personal_path
 from unpooled.models.trees import TreeModel, Trees, bin_table, monotone_signs
 from unpooled.specs import BoostedTrees
 from unpooled.tasks import Personalise
@@ -47,7 +48,7 @@ def _continue(site: Site) -> None:
     extra = _extra_trees(site, model, task.spec)
     fields = {name: getattr(model, name) for name in Trees.model_fields}
     personal = TreeModel(**fields | {"trees": model.trees + extra})
-    personal.save(site.job.models / f"{task.model}.personal.json")
+    personal.save(personal_path(site.job.models, task.model))
 
 
 def _extra_trees(site: Site, model: Trees, spec: BoostedTrees) -> list[Tree]:

@@ -23,7 +23,7 @@ from unpooled.errors import DataError, SpecError
 from unpooled.models.schema import Kind, Schema, Variable, in_order
 from unpooled.specs import Horizontal, Objective, suggestion
 from unpooled.tables import Table, Target, feature_names, learn_features
-from unpooled.tables.cells import MISSING, NO_NUMBER, fold, level, missing_levels
+from unpooled.tables.cells import MISSING, NO_NUMBER, fold, level, missing_levels, spellings_of
 from unpooled.tables.features import MAX_LEVELS
 from unpooled.tables.target import (
     MAX_CLASSES,
@@ -327,7 +327,7 @@ def _classes(
         if (wanted := level(str(data.positive))) not in classes:
             raise DataError(f"positive={data.positive!r} is neither class of {data.label!r}.")
         classes.sort(key=lambda word: word == wanted)
-    spellings = {level(word): word for word in reversed(written) if any(map(str.isalpha, word))}
+    spellings = spellings_of(written)
     return [spellings.get(word, word) for word in classes]
 
 

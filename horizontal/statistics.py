@@ -101,7 +101,7 @@ def _numeric(
 ) -> dict[str, dict[str, object]]:
     names, mean, scale, varies, _ = found
     rows = np.array([agreed.present[name] for name in names])
-    first, second = silos.sum(_powers, names, mean, scale)
+    first, second = silos.sum(moments.powers, names, mean, scale)
     variance = np.maximum(second - first**2 / rows, 0) / np.maximum(rows - 1, 1) * scale**2
     ranked = quantiles.quantiles(silos, names, [0.001, 0.999, *spec.quantiles])
     grids = [_round_edges(low, high, spec.bins) for low, high in ranked[:, :2]]
@@ -164,16 +164,6 @@ def _cross(silos: Silos, rows: int, down: Column, across: Column) -> Cross:
         if None in column.histogram:  # or its cells would add up to it
             lines[column.histogram.index(None)] = True
     return Cross(names=(down.name, across.name), counts=np.where(hidden, np.nan, counts))
-
-
-@ALGORITHM.step
-@additive
-def _powers(site: Site, names: list[str], mean: Floats, scale: Floats) -> Floats:
-    sums = np.empty((2, len(names)))
-    for place, name in enumerate(names):
-        scaled = (site.table.numbers(name) - mean[place]) / scale[place]
-        sums[:, place] = np.nansum(scaled), np.nansum(scaled**2)
-    return sums
 
 
 @ALGORITHM.step

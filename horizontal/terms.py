@@ -20,7 +20,7 @@ def choose_terms(
     """The terms; the columns that are left out, with reasons; and notes on gaps."""
     variables, rows, least = agreed.schema.variables, agreed.rows, silos.min_rows
     found = moments(silos, agreed)
-    numbers = {name: rest for name, *rest in zip(*found, strict=True)}
+    numbers = {name: at for at, name in enumerate(found.names)}
     references = {fold(name): level(str(word)) for name, word in spec.reference.items()}
     terms, gaps, left_out, notes = [], [], {}, []
 
@@ -37,8 +37,8 @@ def choose_terms(
             left_out[name] = f"it has no {'value' if counts is None else 'level'} in {least} rows"
             continue
         own = by_level(name, place, variable.levels or [], counts) if counts else []
-        if not counts and numbers[name][2]:
-            own = [Term(name, place, NUMBER, *numbers[name][:2])]
+        if not counts and found.varies[at := numbers[name]]:
+            own = [Term(name, place, NUMBER, found.mean[at], found.scale[at])]
         if not own:
             left_out[name] = f"constant, or all but so (no two groups of {least} rows differ)"
         terms += own

@@ -11,7 +11,7 @@ from horizontal.averaging.rules import Outcome, Round
 from horizontal.core import Algorithm, Silos
 from unpooled.arrays import Floats, Record
 from unpooled.errors import DataError
-from unpooled.models.averaged import AveragedModel, Form
+from unpooled.models.averaged import AveragedModel
 from unpooled.specs import LinearModel
 from unpooled.strategies import Ditto, LinearSVM, QFedAvg, Strategy
 from unpooled.tasks import FitAveraged
@@ -51,7 +51,7 @@ def fit(silos: Silos, task: FitAveraged) -> AveragedModel:
     facts["warnings"] += personalise(silos, strategy, done.next.parameters)
     model = AveragedModel(
         **facts,
-        **{name: getattr(plan, name) for name in Form.model_fields},
+        **plan.form,
         id=job.id,
         withheld=fitted.withheld(silos, plan.objective),
         strategy=strategy,

@@ -9,8 +9,8 @@ from horizontal.averaging.preparation import Local, Plan, task_of
 from horizontal.core import Algorithm, Site
 from unpooled.arrays import Floats
 from unpooled.errors import ProtocolError
-from unpooled.files import write_private
-from unpooled.models.averaged import Form, PersonalModel
+from unpooled.models.averaged import PersonalModel
+from unpooled.models.saved import personal_path
 from unpooled.strategies import Ditto, FedProx, FedSGD, Strategy
 
 STEPS = Algorithm()
@@ -78,7 +78,7 @@ def check(site: Site, parameters: Floats) -> None:
 
 @STEPS.step
 def keep_personal(site: Site, parameters: Floats) -> None:
-    from unpooled.learning.personal import personalise  # SciPy's solvers are slow to import
+    from unpooled.learning.ditto import personalise  # SciPy's solvers are slow to import
 
     local: Local = site.state.local
     job, plan, strategy = site.job, local.plan, task_of(site).strategy
@@ -94,9 +94,8 @@ def keep_personal(site: Site, parameters: Floats) -> None:
             strategy.strength,
             _random(site, strategy.rounds),
         )
-    form = {name: getattr(plan, name) for name in Form.model_fields}
-    model = PersonalModel(**form, **found._asdict(), id=job.id, silo=job.me)
-    write_private(job.models / f"{job.id}.personal.json", model.model_dump_json().encode())
+    model = PersonalModel(**plan.form, **found._asdict(), id=job.id, silo=job.me)
+    model.save(personal_path(job.models, job.id))
 
 
 def _random(site: Site, number: int) -> np.random.Generator:

@@ -13,9 +13,9 @@ from unpooled.errors import DataError, SpecError
 from unpooled.learning.dense import Dense, DenseProblem
 from unpooled.learning.descent import LossName, Problem, Rows
 from unpooled.learning.glm import NUMBER
-from unpooled.learning.losses import loss_of
+from unpooled.learning.losses import plain_loss
 from unpooled.models.averaged import Form
-from unpooled.specs import BoostedTrees, LinearModel
+from unpooled.specs import LinearModel
 from unpooled.strategies import LinearSVM, NeuralNetwork
 from unpooled.tasks import FitAveraged
 
@@ -47,6 +47,11 @@ class Plan(Form):
         if self.objective == "poisson":
             return float(np.exp(self.centre)) * self.exposure
         return 0.25 if self.objective == "binary" else 0.5 if self.classes else 1.0
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """The fields that a fitted model takes over."""
+        return {name: getattr(self, name) for name in Form.model_fields}
 
     def start(self) -> Floats:
         learner = self.learner()
@@ -106,7 +111,7 @@ def prepare(silos: Silos, task: FitAveraged) -> tuple[Plan, dict[str, Any]]:
     weight, thin, labels = silos.sum(_labels, silos.enough_rows)
     centre = 0.0
     if objective != "multiclass" and not isinstance(spec, LinearSVM):
-        centre = float(loss_of(BoostedTrees(objective), 0).start(labels / weight)[0])
+        centre = float(plain_loss(objective, 0).start(labels / weight)[0])
     spread, means, squares = (total / weight for total in silos.sum(_spreads, form, centre))
     # Unit variance, or a column with a long tail would set the learning rate for all.
     units = np.where((terms.level == NUMBER) & (squares > 0), np.sqrt(squares), 1)
@@ -132,7 +137,7 @@ def _admit(site: Site) -> None:
 def _labels(site: Site, enough: int) -> tuple[float, bool, Floats]:
     objective = task_of(site).spec.objective
     y, weight, offset, _ = site.state.target = schema.read_target(site, site.table, objective)
-    totals = [weight @ term for term in loss_of(BoostedTrees(objective), 0).start_terms(y, offset)]
+    totals = [weight @ term for term in plain_loss(objective, 0).start_terms(y, offset)]
     return float(weight.sum()), site.table.rows < enough, np.array(totals, np.float64)
 
 

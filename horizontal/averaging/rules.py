@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from horizontal.averaging import local
-from horizontal.averaging.lanes import Lanes
 from horizontal.averaging.local import MAX_CHANGE, MAX_LOSS, Trained
 from horizontal.averaging.preparation import task_of
+from horizontal.averaging.quantising import Lanes
 from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Floats, Record, Words
 from unpooled.errors import PolicyError, ProtocolError

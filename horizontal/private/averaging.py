@@ -17,9 +17,8 @@ from horizontal.private import clipping, holdout, noise, survey
 from horizontal.private.noise import Purse
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import DataError, SpecError
-from unpooled.learning.descent import with_reference
-from unpooled.learning.glm import GAP, NUMBER
-from unpooled.models.averaged import AveragedModel, Form
+from unpooled.learning.glm import GAP, NUMBER, with_reference
+from unpooled.models.averaged import AveragedModel
 from unpooled.models.terms import Term, as_terms, indicators
 from unpooled.specs import LinearModel
 from unpooled.tables.cells import fold, level
@@ -87,7 +86,7 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
     absences = driver.personalise(silos, strategy, mean)
     model = AveragedModel(
         **holdout.facts(found, plan.objective, bool(task.holdout)),
-        **{name: getattr(plan, name) for name in Form.model_fields},
+        **plan.form,
         id=job.id,
         strategy=strategy,
         parameters=mean,
@@ -214,4 +213,4 @@ def _score(site: Site, parameters: Floats) -> None:
     local.check(site, parameters)
     plan, x = site.state.local.plan, site.state.local.plan.terms.standardised(site.state.held[:-1])
     outputs = plan.learner().forward(parameters, x[1:].T) if x.size else np.zeros((0, 1))
-    site.state.held_margins = with_reference(plan.objective, plan.centre + plan.scale * outputs)
+    site.state.held_margins = with_reference(plan.objective, plan.centre + plan.scale * outputs.T)

@@ -18,8 +18,8 @@ from unpooled.errors import DataError, SpecError
 from unpooled.models.schema import Schema, Variable, in_order
 from unpooled.privacy import MAX_BOUND, Privacy
 from unpooled.specs import Horizontal, Objective, suggestion
-from unpooled.tables import Table, feature_names
-from unpooled.tables.cells import DAY_ZERO, NO_NUMBER, fold, level
+from unpooled.tables import Feature, Table, feature_names
+from unpooled.tables.cells import NO_NUMBER, day_number, fold, level
 from unpooled.tables.target import MAX_CLASSES, label_of
 
 STEPS = Algorithm()
@@ -102,19 +102,13 @@ def _classes(data: Horizontal, objective: Objective, given: list[str] | None) ->
 
 def _values(table: Table, variable: Variable) -> Floats:
     """Numbers, day numbers or places among the levels. A stray is infinite."""
-    column = table.column(variable.name)
     if variable.levels is not None:
-        code_of = {level(word): code for code, word in enumerate(variable.levels)}
-        words, places = column.levels
-        return np.array([code_of.get(word, np.nan) for word in words], np.float64)[places]
+        return table.values(Feature(name=variable.name, levels=list(map(level, variable.levels))))
+    column = table.column(variable.name)
     if isinstance(column.content, np.ndarray):
         return np.where(np.abs(column.content) <= MAX_BOUND, column.content, np.nan)
     cells, places = column.distinct
     return np.array([_number(cell, variable) for cell in cells.to_pylist()], np.float64)[places]
-
-
-def day_number(day: datetime.date) -> float:
-    return (day - DAY_ZERO).days
 
 
 def _number(cell: str, variable: Variable) -> float:

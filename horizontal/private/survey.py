@@ -21,7 +21,7 @@ from unpooled.errors import DataError
 from unpooled.models.schema import Schema, Variable
 from unpooled.privacy import Privacy
 from unpooled.specs import Objective
-from unpooled.tables.cells import fold
+from unpooled.tables.cells import day_number, fold
 
 STEPS = Algorithm(rows.STEPS)
 CLEAR = 5  # deviations, which noise alone passes in one cell of three million
@@ -205,7 +205,7 @@ def _count(site: Site, share: float, asked: list[list[Axis]], survey: bool) -> I
 def _column(place: int, variable: Variable, privacy: Privacy) -> Column:
     bounds = {fold(name): ends for name, ends in privacy.bounds.items()}
     ends = bounds.get(fold(variable.name), (math.nan, math.nan))
-    low, high = (rows.day_number(end) if isinstance(end, datetime.date) else end for end in ends)
+    low, high = (day_number(end) if isinstance(end, datetime.date) else end for end in ends)
     return Column(place, variable, low, high, np.ones(len(variable.levels or [0])))
 
 

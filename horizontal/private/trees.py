@@ -22,9 +22,7 @@ from unpooled.tasks import FitTreesPrivately
 
 ALGORITHM = Algorithm(survey.STEPS, holdout.STEPS)
 _SURVEY_SHARE = 0.07
-_DAMPING = (
-    24  # deviations of a hessian's noise, added to reg_lambda so that small leaves stay near 0
-)
+_DAMPING = 24  # deviations of a hessian's noise, added to reg_lambda to hold small leaves near 0
 _LONGEST_STEP = 2
 _COLUMNS = 3  # in one tree: more would spread the rows too thinly over what each tells
 

@@ -14,7 +14,7 @@ from support import Transcripts
 
 from horizontal import core
 from horizontal.averaging import local, rules
-from horizontal.averaging.lanes import Lanes
+from horizontal.averaging.quantising import Lanes
 from horizontal.secure_sum import Part
 from horizontal.survivors import Here
 from unpooled import (

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from unpooled.learning.dense import Dense, DenseProblem
 from unpooled.learning.descent import Problem, Rows
-from unpooled.learning.personal import personalise
+from unpooled.learning.ditto import personalise
 
 LOSSES = ["binary", "multiclass", "regression", "poisson", "hinge"]
 

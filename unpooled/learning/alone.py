@@ -8,7 +8,7 @@ from unpooled.arrays import Floats
 from unpooled.errors import SpecError
 from unpooled.learning import glm
 from unpooled.learning.binning import Columns
-from unpooled.learning.losses import loss_of, max_delta_step, start_of
+from unpooled.learning.losses import loss_of, max_delta_step, plain_loss, start_of
 from unpooled.learning.newton import minimise
 from unpooled.specs import BoostedTrees, Objective
 from unpooled.threads import CORES
@@ -69,9 +69,9 @@ def linear_alone(
     The ridge is scikit-learn's default, C=1: without one a small silo often has no finite fit.
     """
     design, y, weight, offset = training
-    start = np.zeros((classes - 1 if objective == "multiclass" else 1, len(design)))
+    start = np.zeros((glm.outputs_of(objective, classes), len(design)))
     if objective != "multiclass":
-        start[:, 0] = start_of(loss_of(BoostedTrees(objective), classes), y, weight, offset)
+        start[:, 0] = start_of(plain_loss(objective, classes), y, weight, offset)
     ridge = np.ones_like(start)
     ridge[:, 0] = 1e-9 if classes else 0  # a silo may lack a class
     weight = weight / weight.mean()
@@ -84,7 +84,7 @@ def linear_alone(
         return found if all(np.isfinite(part).all() for part in found) else None
 
     best = minimise(evaluate, start.ravel(), ridge.ravel(), np.zeros(start.size), 100, False)
-    return glm.margins_of(objective, best.point.reshape(start.shape), test)
+    return glm.with_reference(objective, best.point.reshape(start.shape) @ test)
 
 
 def _xgboost(

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Ints
-from unpooled.learning.losses import loss_of, means
-from unpooled.specs import BoostedTrees, Objective
+from unpooled.learning import glm
+from unpooled.specs import Objective
 
 LossName = Objective | Literal["hinge"]
 
@@ -35,11 +35,6 @@ class Rows(NamedTuple):
         return Rows(*(array[rows] for array in self))
 
 
-def with_reference(loss: LossName, outputs: Floats) -> Floats:
-    """From (rows, outputs) to margins as `losses` wants them."""
-    return np.pad(outputs.T, ((1, 0), (0, 0))) if loss == "multiclass" else outputs.T
-
-
 @dataclass(frozen=True)
 class Problem:
     """The rows' mean loss, which is half the deviance or the hinge, plus Σ ridge·parameter²/2."""
@@ -51,18 +46,14 @@ class Problem:
 
     def of_rows(self, parameters: Floats, rows: Rows) -> tuple[Floats, Floats]:
         """Each row's weighted loss, and its slopes by the (rows, outputs) outputs."""
-        margins = with_reference(self.loss, self.learner.forward(parameters, rows.x)) + rows.offset
+        outputs = self.learner.forward(parameters, rows.x).T
         if self.loss == "hinge":
             signs = 2 * rows.y - 1
-            losses = np.maximum(1 - signs * margins[0], 0)
+            losses = np.maximum(1 - signs * (outputs[0] + rows.offset), 0)
             slopes = (-signs * (losses > 0))[None]
         else:
-            losses = loss_of(BoostedTrees(self.loss), len(margins)).of_rows(rows.y, margins)
-            losses = losses / 2 if self.loss in ("regression", "poisson") else losses
-            slopes, y = means(self.loss, margins), rows.y
-            if self.loss == "multiclass":
-                slopes, y = slopes[1:], 1.0 * (y == np.arange(1, len(margins))[:, None])
-            slopes = slopes - y
+            margins = glm.with_reference(self.loss, outputs) + rows.offset
+            losses, _, slopes = glm.of_rows(self.loss, rows.y, margins)
         return losses * rows.weight, (slopes * rows.weight).T
 
     def gradient(self, parameters: Floats, rows: Rows) -> tuple[float, Floats]:

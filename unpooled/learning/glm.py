@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import model_validator
 
 from unpooled.arrays import Flags, Floats, Ints, Record
-from unpooled.learning.losses import loss_of, means
-from unpooled.specs import BoostedTrees, Objective
+from unpooled.learning.losses import means, plain_loss
+from unpooled.specs import Objective
 
 NUMBER, GAP = -1, -2  # in place of a level: the value itself, and whether it is missing
 
@@ -31,6 +31,10 @@ class Terms(Record):
         if any(array.shape != (len(self.names),) for array in arrays):
             raise ValueError("the arrays differ in shape")
         return self
+
+    def check_variables(self, count: int) -> None:
+        if not np.isin(self.variable, np.arange(count)).all():
+            raise ValueError("a term has no variable")
 
     def where(self, kept: Flags) -> Self:
         names = [name for name, keep in zip(self.names, kept, strict=True) if keep]
@@ -68,10 +72,26 @@ class Derivatives(NamedTuple):
     hessian: Floats
 
 
-def margins_of(objective: Objective, coefficients: Floats, design: Floats) -> Floats:
-    """As `losses` wants them: for several classes, with the reference's zeros on top."""
-    margins = coefficients @ design
-    return np.pad(margins, ((1, 0), (0, 0))) if objective == "multiclass" else margins
+def outputs_of(objective: Objective, classes: int) -> int:
+    return classes - 1 if objective == "multiclass" else 1
+
+
+def with_reference(objective: Objective, outputs: Floats) -> Floats:
+    """Margins as `losses` wants them: for several classes, with the reference's zeros on top."""
+    return np.pad(outputs, ((1, 0), (0, 0))) if objective == "multiclass" else outputs
+
+
+def of_rows(objective: Objective, y: Floats, margins: Floats) -> tuple[Floats, Floats, Floats]:
+    """Half of each row's deviance. Then, as (outputs, rows), its means and its residuals."""
+    losses, mean = (
+        plain_loss(objective, len(margins)).of_rows(y, margins),
+        means(objective, margins),
+    )
+    if objective == "multiclass":
+        mean, y = mean[1:], 1.0 * (y == np.arange(1, len(margins))[:, None])
+    if objective in ("regression", "poisson"):  # their losses are whole deviances
+        losses = losses / 2
+    return losses, mean, mean - y
 
 
 def derivatives(
@@ -83,25 +103,22 @@ def derivatives(
     offset: Floats,
 ) -> Derivatives:
     outputs, size = coefficients.shape
-    margins = margins_of(objective, coefficients, design) + offset
-    loss = weight @ loss_of(BoostedTrees(objective), len(margins)).of_rows(y, margins)
-    mean = means(objective, margins)
-    if objective == "multiclass":
-        mean, y = mean[1:], 1.0 * (y == np.arange(1, outputs + 1)[:, None])
-    if objective in ("regression", "poisson"):  # their losses are whole deviances
-        loss, variance = loss / 2, mean if objective == "poisson" else np.ones_like(mean)
-    else:
+    margins = with_reference(objective, coefficients @ design) + offset
+    losses, mean, residuals = of_rows(objective, y, margins)
+    if objective in ("binary", "multiclass"):
         variance = mean * (1 - mean)
-    gradient = ((mean - y) * weight) @ design.T
+    else:
+        variance = mean if objective == "poisson" else np.ones_like(mean)
+    loss, gradient = float(weight @ losses), ((residuals * weight) @ design.T).ravel()
     if outputs == 1:  # spares a copy of the Hessian
-        return Derivatives(float(loss), gradient.ravel(), gram(design, weight * variance[0]))
+        return Derivatives(loss, gradient, gram(design, weight * variance[0]))
     hessian = np.empty((outputs, size, outputs, size))
     for one in range(outputs):
         hessian[one, :, one] = gram(design, weight * variance[one])
         for other in range(one):
             block = -gram(design, weight * mean[one] * mean[other])
             hessian[one, :, other] = hessian[other, :, one] = block
-    return Derivatives(float(loss), gradient.ravel(), hessian.reshape(outputs * size, -1))
+    return Derivatives(loss, gradient, hessian.reshape(outputs * size, -1))
 
 
 def gram(design: Floats, weight: Floats) -> Floats:

@@ -42,6 +42,11 @@ def means(objective: Objective, margins: Floats) -> Floats:
     return odds
 
 
+def one_vs_rest(objective: Objective, margins: Floats) -> Floats:
+    """As `means` takes them: for several classes, each one's log-probability."""
+    return -np.logaddexp(0, -margins) if objective == "multiclass" else margins
+
+
 def start_of(loss: Loss, y: Floats, weight: Floats, offset: Floats) -> Floats:
     """`loss.start`, where all rows are at hand."""
     terms = loss.start_terms(y, offset)
@@ -56,13 +61,17 @@ def max_delta_step(spec: BoostedTrees) -> float:
 
 
 def loss_of(spec: BoostedTrees, classes: int) -> Loss:
+    return plain_loss(spec.objective, classes, max_delta_step(spec))
+
+
+def plain_loss(objective: Objective, classes: int, max_step: float = 0.0) -> Loss:
     losses: dict[Objective, Loss] = {
         "binary": _LogLoss(),
         "multiclass": _SoftmaxLoss(classes),
         "regression": _SquaredError(),
-        "poisson": _PoissonDeviance(max_delta_step(spec)),
+        "poisson": _PoissonDeviance(max_step),
     }
-    return losses[spec.objective]
+    return losses[objective]
 
 
 class _SquaredError:
@@ -137,8 +146,3 @@ class _PoissonDeviance:
         margin = margins.ravel()
         log_y = np.log(np.where(y > 0, y, 1))
         return 2 * (y * (log_y - margin) - y + means("poisson", margin))
-
-
-def one_vs_rest(objective: Objective, margins: Floats) -> Floats:
-    """As `means` takes them: for several classes, each one's log-probability."""
-    return -np.logaddexp(0, -margins) if objective == "multiclass" else margins

@@ -10,7 +10,7 @@ from unpooled.specs import Objective
 def metrics(objective: Objective, y: Floats, means: Floats, weight: Floats) -> dict[str, float]:
     """`means` is (outputs, rows). AUC and KS are left out where the rows hold one class only."""
     predicted = Predicted(objective, y, means, weight)
-    by_score = predicted.group_sums([np.unique(score)[1:] for score, _ in predicted.scores()])
+    by_score = predicted.sums_by_score()
     found = metrics_of(objective, predicted.error_sums(), by_score)
     if objective != "binary" or "auc" not in found:
         return found

@@ -24,7 +24,6 @@ class Minimum(NamedTuple):
     loss: float
     first_hessian: Floats
     hessian: Floats
-    evaluations: int
     converged: bool
 
 
@@ -69,7 +68,7 @@ def minimise(
         else:
             break
     hessians = first.hessian + jitter, here.hessian + jitter
-    return Minimum(point, here.loss, *hessians, evaluations, settled == 2)
+    return Minimum(point, here.loss, *hessians, settled == 2)
 
 
 def _step(point: Floats, gradient: Floats, curvature: Floats, lasso: Floats) -> Floats:

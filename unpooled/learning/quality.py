@@ -57,6 +57,10 @@ class Predicted(NamedTuple):
             sums.append(np.array([np.bincount(groups, t, len(bounds) + 1) for t in terms], float))
         return sums
 
+    def sums_by_score(self) -> list[Floats]:
+        """With a group for each different score, which makes the AUC exact."""
+        return self.group_sums([np.unique(score)[1:] for score, _ in self.scores()])
+
 
 def metrics_of(objective: Objective, errors: Floats, groups: list[Floats]) -> dict[str, float]:
     """Rows of one group count as tied. Several classes' AUC is the mean of each against the rest.

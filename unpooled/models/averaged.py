@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 from unpooled.arrays import Floats, Record
 from unpooled.errors import SpecError
 from unpooled.learning.dense import Dense
-from unpooled.learning.descent import Learner, with_reference
-from unpooled.learning.glm import Terms
-from unpooled.models.evaluation import Fitted, driver_of
+from unpooled.learning.descent import Learner
+from unpooled.learning.glm import Terms, outputs_of, with_reference
+from unpooled.models.evaluation import Fitted
 from unpooled.models.linear import Linear
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, offsets, predictions
@@ -41,8 +41,7 @@ class Form(Record):
 
     @model_validator(mode="after")
     def _terms_have_variables(self) -> Self:
-        if not np.isin(self.terms.variable, np.arange(len(self.columns.variables))).all():
-            raise ValueError("a term has no variable")
+        self.terms.check_variables(len(self.columns.variables))
         return self
 
     @property
@@ -55,7 +54,7 @@ class Form(Record):
 
     def learner(self) -> Learner:
         inputs = len(self.terms.names)
-        outputs = len(self.classes) - 1 if self.objective == "multiclass" else 1
+        outputs = outputs_of(self.objective, len(self.classes))
         if not isinstance(self.spec, PlugInModel):
             hidden = self.spec.hidden if isinstance(self.spec, NeuralNetwork) else ()
             return Dense((inputs, *hidden, outputs))
@@ -97,7 +96,7 @@ class Parametric(Form):
         learner = self.learner()
         blocks = np.split(self.inputs(table), range(_BLOCK_ROWS, table.rows, _BLOCK_ROWS))
         outputs = np.vstack([learner.forward(self.parameters, x) for x in blocks])
-        margins = with_reference(self.objective, self.centre + self.scale * outputs)
+        margins = with_reference(self.objective, self.centre + self.scale * outputs.T)
         return margins + offsets(table, self.offset)
 
     def summary(self) -> "pd.DataFrame":
@@ -144,9 +143,9 @@ class AveragedModel(Parametric, Fitted):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.strategy.shows_updates:
-            learned[driver_of(self)] += " By consent, also each silo's own updates and losses."
+            learned[self.driver] += " By consent, also each silo's own updates and losses."
         elif not self.privacy and min(self.history["silos"]) < len(self.silos):
-            learned[driver_of(self)] += (
+            learned[self.driver] += (
                 " Some rounds lacked a silo, which can tell its rows, and roughly its update."
             )
         return learned

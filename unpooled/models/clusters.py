@@ -7,9 +7,8 @@ from pydantic import model_validator
 
 from unpooled.arrays import Floats, Ints
 from unpooled.learning.glm import Terms
-from unpooled.models.evaluation import driver_of
 from unpooled.models.saved import HorizontalResult
-from unpooled.models.schema import Schema, Source
+from unpooled.models.schema import Schema, Source, index_of
 from unpooled.specs import Clustering
 
 if TYPE_CHECKING:
@@ -31,8 +30,7 @@ class Clusters(HorizontalResult):
     def _consistent(self) -> Self:
         if self.centres.shape != (len(self.sizes), len(self.terms.names)):
             raise ValueError("the centres do not match the terms")
-        if not np.isin(self.terms.variable, np.arange(len(self.columns.variables))).all():
-            raise ValueError("a term has no variable")
+        self.terms.check_variables(len(self.columns.variables))
         return self
 
     def summary(self) -> "pd.DataFrame":
@@ -49,12 +47,11 @@ class Clusters(HorizontalResult):
         import pandas as pd
 
         points = self.terms.standardised(self.columns.values(self.columns.read(source)))[1:].T
-        index = source.index if isinstance(source, pd.DataFrame) else None
-        return pd.Series(nearest(points, self.centres), index, name="cluster")
+        return pd.Series(nearest(points, self.centres), index_of(source), name="cluster")
 
     def learned(self) -> dict[str, str]:
         learned = super().learned()
-        learned[driver_of(self)] += " By consent, also each silo's own centroids and their rows."
+        learned[self.driver] += " By consent, also each silo's own centroids and their rows."
         return learned
 
 

@@ -55,7 +55,7 @@ class Fitted(HorizontalResult):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.quality:
-            learned[driver_of(self)] += f" On the holdout, {WORDS[Evaluation.task].leader}."
+            learned[self.driver] += f" On the holdout, {WORDS[Evaluation.task].leader}."
         return learned
 
 
@@ -142,12 +142,8 @@ class Evaluation(HorizontalResult):
     def learned(self) -> dict[str, str]:
         learned = super().learned()
         if self.silo_qualities:
-            for party in (driver_of(self), "analyst"):
+            for party in (self.driver, "analyst"):
                 learned[party] += " By consent, also each silo's own metrics and count of rows."
         elif self.spreads:
-            learned[driver_of(self)] += " Also the mean and spread of the silos' own metrics."
+            learned[self.driver] += " Also the mean and spread of the silos' own metrics."
         return learned
-
-
-def driver_of(result: HorizontalResult) -> str:
-    return "coordinator" if result.data.aggregation == "masks" else result.silos[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Flags
 from unpooled.learning.tree import Tree
-from unpooled.models.trees import Trees
+from unpooled.models.ensemble import Ensemble
 
 
 class Node(NamedTuple):
@@ -32,7 +32,7 @@ class Node(NamedTuple):
         return nodes
 
 
-def roots(model: Trees) -> Iterator[Node]:
+def roots(model: Ensemble) -> Iterator[Node]:
     """The first round's leaves hold the start too, which leaves a base margin free for offsets."""
     bin_counts = [binning.bin_count for binning in model.binnings]
     for number, tree in enumerate(model.trees):

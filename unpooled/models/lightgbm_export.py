@@ -11,12 +11,13 @@ import pandas as pd
 
 from unpooled.learning.binning import MISSING, Binning
 from unpooled.learning.losses import means
+from unpooled.models.ensemble import Ensemble
 from unpooled.models.exporting import Node, roots, safe_names
 from unpooled.models.schema import offsets
-from unpooled.models.trees import Trees
 
 _CATEGORICAL, _DEFAULT_LEFT, _NAN_IS_MISSING = 1, 2, 8  # bits of a split's decision_type
 _ROOT_COUNT = 10**9  # its SHAP weighs nodes by whole counts
+_PREDICT_PARAMETERS = "start_iteration", "num_iteration", "raw_score", "pred_leaf", "pred_contrib"
 _LARGEST = np.finfo(np.float64).max
 _SMALLEST = np.finfo(np.float64).smallest_normal
 
@@ -24,7 +25,7 @@ _SMALLEST = np.finfo(np.float64).smallest_normal
 class LightGBMBooster(lightgbm.Booster):
     """Only its input differs from a plain Booster's. `save_model` writes an ordinary file."""
 
-    def __init__(self, model: Trees) -> None:
+    def __init__(self, model: Ensemble) -> None:
         super().__init__(model_str=_text(model))
         self.source_model = model
 
@@ -46,10 +47,7 @@ class LightGBMBooster(lightgbm.Booster):
         return margins if options.get("raw_score") else means(model.objective, margins)
 
 
-_PREDICT_PARAMETERS = "start_iteration", "num_iteration", "raw_score", "pred_leaf", "pred_contrib"
-
-
-def _text(model: Trees) -> str:
+def _text(model: Ensemble) -> str:
     outputs, variables = len(model.start), model.columns.variables
     objectives = {"binary": "binary sigmoid:1", "multiclass": f"multiclass num_class:{outputs}"}
     if model.one_vs_rest:

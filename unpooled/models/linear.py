@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import model_validator
 
 from unpooled.arrays import Flags, Floats, Record
-from unpooled.errors import DataError, SpecError
-from unpooled.learning.glm import Terms, margins_of
+from unpooled.errors import SpecError
+from unpooled.learning.glm import Terms, outputs_of, with_reference
 from unpooled.models.evaluation import Fitted
-from unpooled.models.schema import Schema, Source, offsets, predictions
+from unpooled.models.schema import Schema, Source, as_frame, class_labels, offsets, predictions
 from unpooled.specs import LinearModel, Objective, suggestion
 
 if TYPE_CHECKING:
@@ -42,13 +42,11 @@ class Linear(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        outputs = len(self.columns.classes) - 1 if self.spec.objective == "multiclass" else 1
+        outputs = outputs_of(self.objective, len(self.classes))
         shapes = {self.coefficients.shape, self.std_errors.shape, self.separated.shape}
-        variables = np.arange(len(self.columns.variables) + bool(self.sites))
         if shapes != {(outputs, 1 + len(self.terms.names))}:
             raise ValueError("the coefficients do not match the terms")
-        if not np.isin(self.terms.variable, variables).all():
-            raise ValueError("a term has no variable")
+        self.terms.check_variables(len(self.columns.variables) + bool(self.sites))
         return self
 
     @property
@@ -124,18 +122,13 @@ class Linear(Record):
         designs = (
             np.pad(self.terms.filled(b), ((1, 0), (0, 0)), constant_values=1) for b in blocks
         )
-        margins = [margins_of(self.spec.objective, self.coefficients, each) for each in designs]
+        margins = [with_reference(self.objective, self.coefficients @ each) for each in designs]
         return np.hstack(margins) + offsets(table, self.offset)
 
     def design(self, source: Any, site: str | None = None) -> Floats:
         """(rows, terms), then any offset. A plain array has the columns in the schema's order."""
-        import pandas as pd
-
         if isinstance(source, np.ndarray | list):
-            names = [*self.columns.names, *filter(None, [self.offset])]
-            if np.shape(source)[1:] != (len(names),):
-                raise DataError(f"A plain array needs these columns, in this order: {names}.")
-            source = pd.DataFrame(source, columns=names)
+            source = as_frame(source, self.columns.names_with(self.offset))
         table = self.columns.read(source, self.offset)
         design = self.terms.filled(self._values(table, site))
         return (np.vstack([design, offsets(table, self.offset)]) if self.offset else design).T
@@ -147,7 +140,9 @@ class Linear(Record):
         from sklearn.preprocessing import FunctionTransformer
 
         objective = self.spec.objective
-        weights = np.pad(self.coefficients, ((0, 0), (0, bool(self.offset) * 1)), constant_values=1)
+        weights = np.pad(
+            self.coefficients, ((0, 0), (0, 1 if self.offset else 0)), constant_values=1
+        )
         if self.classes:
             model = linear_model.LogisticRegression(C=np.inf)
             model.classes_, order = np.unique(class_labels(self.classes), return_index=True)
@@ -184,13 +179,3 @@ class HorizontalLinear(Linear, Fitted):
                 "label and of each term."
             )
         return learned
-
-
-def class_labels(classes: list[str]) -> Any:
-    """Numbers where all classes are numbers, since scikit-learn compares them with labels."""
-    for kind in (int, float):
-        try:
-            return np.array([kind(name) for name in classes])
-        except ValueError:
-            continue
-    return np.array(classes, object)

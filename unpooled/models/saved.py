@@ -65,6 +65,11 @@ class HorizontalResult(Saved):
     min_rows: int  # the strictest of the silos' policies
     privacy: Privacy | None = None  # with the bounds that the job found
 
+    @property
+    def driver(self) -> str:
+        """The party that saw the totals."""
+        return "coordinator" if self.data.aggregation == "masks" else self.silos[0]
+
     def learned(self) -> dict[str, str]:
         """What the job showed each party, in plain words."""
         lead = self.silos[0] if self.data.aggregation == "paillier" else None
@@ -76,6 +81,11 @@ class HorizontalResult(Saved):
         if len(self.silos) == 2:
             parties[others] += " With two silos, each can work out the other's part of any result."
         return parties | {"analyst": "This result."}
+
+
+def personal_path(models: Path, model_id: str) -> Path:
+    """In a silo's folder of models, its own version of a global one."""
+    return models / f"{model_id}.personal.json"
 
 
 def check_report_name(path: Path) -> Path:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Variable(Record):
     kind: Kind
     levels: list[str] | None = None  # of a category
 
+    @property
+    def level_count(self) -> int | None:
+        return None if self.levels is None else len(self.levels)
+
     def values(self, table: "Table") -> Floats:
         """Numbers, day numbers or places among the levels. NaN where missing, rare or unseen."""
         from unpooled.tables import Feature  # slow to import
@@ -45,12 +49,15 @@ class Schema(Record):
     def names(self) -> list[str]:
         return [variable.name for variable in self.variables]
 
-    def read(self, source: Source, *also: str | None) -> "Table":
-        """The variables' columns of a file or DataFrame, and those named in `also`."""
+    def names_with(self, offset: str | None) -> list[str]:
+        return [*self.names, offset] if offset else self.names
+
+    def read(self, source: Source, offset: str | None = None) -> "Table":
+        """The variables' columns of a file or DataFrame, and any offset's."""
         from unpooled.tables import read
 
         source = os.fspath(source) if isinstance(source, os.PathLike) else source
-        return read(source, only=[*self.names, *filter(None, also)])
+        return read(source, only=self.names_with(offset))
 
     def values(self, table: "Table", *constants: float) -> Floats:
         """(variables, rows), and below them a row for each constant."""
@@ -74,21 +81,41 @@ def in_order(levels: Iterable[str]) -> list[str]:
     return sorted(levels, key=place)
 
 
+def class_labels(classes: list[str]) -> Any:
+    """Numbers where all classes are numbers, since scikit-learn compares them with labels."""
+    for kind in (int, float):
+        try:
+            return np.array([kind(name) for name in classes])
+        except ValueError:
+            continue
+    return np.array(classes, object)
+
+
+def as_frame(rows: Any, names: list[str]) -> "pd.DataFrame":
+    """A plain array, as scikit-learn may pass one."""
+    import pandas as pd  # slow to import
+
+    if np.shape(rows)[1:] != (len(names),):
+        raise DataError(f"A plain array needs these columns, in this order: {names}.")
+    return pd.DataFrame(rows, columns=names)
+
+
+def index_of(source: Source) -> "pd.Index | None":
+    import pandas as pd  # slow to import
+
+    return source.index if isinstance(source, pd.DataFrame) else None
+
+
 def predictions(
     source: Source, objective: Objective, classes: list[str], margins: Floats
 ) -> "pd.Series[float] | pd.DataFrame":
     """Means or probabilities from (outputs, rows) margins, under a DataFrame's own index."""
     import pandas as pd  # slow to import
 
-    index = source.index if isinstance(source, pd.DataFrame) else None
     if objective == "multiclass":
-        return pd.DataFrame(means(objective, margins).T, index, classes)
-    return pd.Series(means(objective, margins)[0], index, name="score")
+        return pd.DataFrame(means(objective, margins).T, index_of(source), classes)
+    return pd.Series(means(objective, margins)[0], index_of(source), name="score")
 
 
 def offsets(table: "Table", name: str | None) -> Floats:
-    if name is None:
-        return np.zeros(table.rows)
-    values = table.numbers(name)
-    table.refuse(np.isnan(values), name, "a missing offset", "Fill or remove those rows.")
-    return values
+    return np.zeros(table.rows) if name is None else table.complete(name, "offset")

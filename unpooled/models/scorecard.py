@@ -9,7 +9,7 @@ from pydantic import model_validator
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.learning.binning import Binning
 from unpooled.models.saved import Saved
-from unpooled.models.schema import Schema, Source, Variable, predictions
+from unpooled.models.schema import Schema, Source, Variable, index_of, predictions
 from unpooled.specs import Reasons, Scorecard
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Line(Record):
 
     @model_validator(mode="after")
     def _one_for_each_bin(self) -> Self:
-        levels = None if self.variable.levels is None else len(self.variable.levels)
+        levels = self.variable.level_count
         if self.points.shape != (self.binning.bin_count,) or levels != self.binning.levels:
             raise ValueError("the points do not match the bins")
         return self
@@ -87,19 +87,22 @@ class ReleasedScorecard(Card, Saved):
     kind: Literal["released_scorecard"] = "released_scorecard"
     classes: list[str]
 
+    @property
+    def inputs(self) -> list[str]:
+        return self.names
+
     def predict(self, source: Source) -> "pd.Series[float] | pd.DataFrame":
         """The probability of the positive class for which each row's points stand."""
         return predictions(source, "binary", self.classes, self.margins(self._read(source)))
 
     def points(self, source: Source, reasons: int = 3) -> "pd.DataFrame":
         """Each row's points, and the columns in which it lost most."""
-        import pandas as pd  # slow to import
-
         total, lost = self.assess(self._read(source))
         count = Reasons(reasons=reasons).reasons
         columns = main_reasons(np.arange(len(lost))[:, None], lost, count)[0]
-        index = source.index if isinstance(source, pd.DataFrame) else pd.RangeIndex(len(total))
-        return points_frame(np.vstack([total, columns]).T.astype(np.float64), self.names, index)
+        return points_frame(
+            np.vstack([total, columns]).T.astype(np.float64), self.names, index_of(source)
+        )
 
     def to_sklearn(self) -> "FrozenClassifier":
         from unpooled.models.sklearn_export import FrozenClassifier  # slow to import
@@ -119,7 +122,7 @@ def main_reasons(columns: Ints, lost: Ints, count: int) -> tuple[Ints, Ints]:
     return np.where(lost > 0, np.take_along_axis(columns, order, axis=0), -1), lost
 
 
-def points_frame(values: Floats, names: list[str], index: "pd.Index") -> "pd.DataFrame":
+def points_frame(values: Floats, names: list[str], index: "pd.Index | None") -> "pd.DataFrame":
     """`values` has each row's points and then its reasons' places among `names`, or NaNs."""
     import pandas as pd  # slow to import
 

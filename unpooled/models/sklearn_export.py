@@ -1,22 +1,29 @@
 """Fitted trees and scorecards as scikit-learn estimators."""
 
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from unpooled.arrays import Floats
-from unpooled.errors import DataError
-from unpooled.models.linear import class_labels
-from unpooled.models.scorecard import ReleasedScorecard
-from unpooled.models.trees import Trees
+from unpooled.models.schema import as_frame, class_labels
+
+
+class Model(Protocol):
+    @property
+    def inputs(self) -> list[str]: ...
+
+    @property
+    def classes(self) -> list[str]: ...
+
+    def predict(self, source: pd.DataFrame) -> "pd.Series[float] | pd.DataFrame": ...
 
 
 class _Frozen(BaseEstimator):  # type: ignore[misc]
     """Like scikit-learn's FrozenEstimator, it stays as it is when it is cloned or fitted."""
 
-    def __init__(self, model: Trees | ReleasedScorecard) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
 
     def fit(self, *_: Any, **__: Any) -> Self:
@@ -25,9 +32,7 @@ class _Frozen(BaseEstimator):  # type: ignore[misc]
     @property
     def feature_names_in_(self) -> Any:
         """Also the order of a plain array's columns. Any offset is last."""
-        if isinstance(self.model, ReleasedScorecard):
-            return np.array(self.model.names, object)
-        return np.array([*self.model.columns.names, *filter(None, [self.model.offset])], object)
+        return np.array(self.model.inputs, object)
 
     @property
     def n_features_in_(self) -> int:
@@ -35,16 +40,13 @@ class _Frozen(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> Floats:
-        if isinstance(self.model, ReleasedScorecard):
+        if not hasattr(self.model, "importance"):
             raise AttributeError("A scorecard has points, not importances.")
-        return np.asarray(self.model.importance().reindex(self.feature_names_in_, fill_value=0))
+        return np.asarray(self.model.importance().reindex(self.model.inputs, fill_value=0))
 
     def _means(self, rows: Any) -> Floats:
-        names = self.feature_names_in_
         if not isinstance(rows, pd.DataFrame):
-            if np.shape(rows)[1:] != names.shape:
-                raise DataError(f"A plain array needs these columns, in this order: {list(names)}.")
-            rows = pd.DataFrame(rows, columns=names)
+            rows = as_frame(rows, self.model.inputs)
         return np.atleast_2d(self.model.predict(rows).to_numpy(np.float64).T)
 
     def __sklearn_is_fitted__(self) -> bool:

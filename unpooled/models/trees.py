@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from pydantic import model_validator
 
-from unpooled.arrays import Floats, Octets, Record
+from unpooled.arrays import Floats, Octets
 from unpooled.errors import SpecError
 from unpooled.learning.binning import Binning
 from unpooled.learning.losses import one_vs_rest
-from unpooled.learning.tree import Tree, level_of, margins_of
+from unpooled.learning.tree import margins_of
+from unpooled.models.ensemble import Ensemble
 from unpooled.models.evaluation import Fitted
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, offsets, predictions
-from unpooled.specs import Objective, TreeSpec, suggestion
+from unpooled.specs import TreeSpec, suggestion
 from unpooled.threads import on_cores
 
 if TYPE_CHECKING:
@@ -29,39 +29,15 @@ if TYPE_CHECKING:
 _BLOCK_ROWS = 1 << 15  # descend all trees together, while they are in the cache
 
 
-class Trees(Record):
-    """A margin is `start`, plus any offset, plus a leaf of each of that output's trees."""
-
-    objective: Objective
-    columns: Schema
-    binnings: list[Binning]  # one for each variable
-    offset: str | None = None
-    start: Floats  # (outputs,)
-    trees: list[Tree]  # number n belongs to output n mod the outputs
-    one_vs_rest: bool = False  # each class was fitted against the rest, as sealed trees fit them
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        classes = len(self.columns.classes)
-        outputs = classes if self.objective == "multiclass" else 1
-        if {"binary": classes != 2, "multiclass": classes < 2}.get(self.objective, classes):
-            raise ValueError("the classes do not suit the objective")
-        if self.start.shape != (outputs,) or not self.trees or len(self.trees) % outputs:
-            raise ValueError("the trees do not match the outputs")
-        levels = [None if v.levels is None else len(v.levels) for v in self.columns.variables]
-        if levels != [binning.levels for binning in self.binnings]:
-            raise ValueError("the binnings do not match the columns")
-        for tree in self.trees:
-            splits = tree.splits
-            if (splits.columns >= len(levels)).any():
-                raise ValueError("a split has no column")
-            if (level_of(splits.nodes) >= tree.depth).any():
-                raise ValueError("a split has no leaves")
-        return self
-
+class Trees(Ensemble):
     @property
     def classes(self) -> list[str]:
         return self.columns.classes
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that `predict` reads. Any offset is last."""
+        return self.columns.names_with(self.offset)
 
     @property
     def rounds(self) -> int:

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from unpooled.learning.losses import one_vs_rest
-from unpooled.models.linear import Linear, class_labels
+from unpooled.models.linear import Linear
 from unpooled.models.saved import Saved
-from unpooled.models.schema import Source, predictions
+from unpooled.models.schema import Source, class_labels, predictions
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from unpooled.learning.alone import XGBOOST_OBJECTIVES
 from unpooled.learning.binning import MISSING, Binning
+from unpooled.models.ensemble import Ensemble
 from unpooled.models.exporting import Node, roots, safe_names
 from unpooled.models.schema import Source, offsets
-from unpooled.models.trees import Trees
 
 _MEAN_AT_NO_MARGIN = {"binary": 0.5, "poisson": 1.0}
 _NO_PARENT = 2**31 - 1
@@ -22,7 +22,7 @@ _LARGEST = np.float32(3e38)
 class XGBoostBooster(xgboost.Booster):
     """Only its input differs from a plain Booster's. `save_model` writes an ordinary file."""
 
-    def __init__(self, model: Trees) -> None:
+    def __init__(self, model: Ensemble) -> None:
         super().__init__(model_file=bytearray(json.dumps(_document(model)).encode()))
         self.source_model = model
 
@@ -64,7 +64,7 @@ def _narrowed(values: NDArray[np.float64], binning: Binning) -> NDArray[np.float
     return np.asarray(np.clip(values, bounds[bins - 1], np.nextafter(bounds[bins], -_LARGEST)))
 
 
-def _document(model: Trees) -> dict[str, Any]:
+def _document(model: Ensemble) -> dict[str, Any]:
     """XGBoost itself writes all but the trees, for a model of one row."""
     outputs, variables = len(model.start), model.columns.variables
     names = safe_names(model.columns.names, r"[\[\]<\x00-\x1f]")

@@ -22,6 +22,7 @@ from unpooled.arrays import Record
 from unpooled.errors import Error, SpecError
 from unpooled.job import Job
 from unpooled.models.evaluation import Fitted
+from unpooled.models.saved import personal_path
 from unpooled.policy import Disclosure, Policy
 from unpooled.simulation.faults import Fault, scaling
 from unpooled.simulation.threads import run_task
@@ -88,8 +89,8 @@ class Simulation(Federation):
     def personal(self, model: Fitted) -> dict[str, AnySaved]:
         """By silo, the personal model that a deployed silo would keep to itself."""
         self._check_open()
-        paths = (self._home / silo / "models" / f"{model.id}.personal.json" for silo in model.silos)
-        if not (found := {path.parts[-3]: load(path) for path in paths if path.exists()}):
+        paths = {s: personal_path(self._home / s / "models", model.id) for s in model.silos}
+        if not (found := {silo: load(path) for silo, path in paths.items() if path.exists()}):
             raise SpecError("No silo has a personal model of it. Fit with Ditto, or `personalise`.")
         return found
 

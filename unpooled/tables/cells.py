@@ -4,6 +4,7 @@ import datetime
 import itertools
 import re
 import unicodedata
+from collections.abc import Reversible
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -61,6 +62,15 @@ def level(cell: str | float) -> str:
     if _PLAIN.fullmatch(word) and abs(number := float(word.replace(",", "."))) < EXACT:
         return level(number)
     return {"true": "1", "false": "0"}.get(word, word)
+
+
+def spellings_of(cells: Reversible[str]) -> dict[str, str]:
+    """By level, the first cell that spells it, so that words keep their owner's letter case."""
+    return {level(cell): cell for cell in reversed(cells) if any(map(str.isalpha, cell))}
+
+
+def day_number(day: datetime.date) -> int:
+    return (day - DAY_ZERO).days
 
 
 def missing_levels(levels: set[str]) -> frozenset[str]:

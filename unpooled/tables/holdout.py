@@ -9,7 +9,7 @@ import numpy as np
 from unpooled.arrays import Flags, Floats, Words
 from unpooled.errors import DataError
 from unpooled.specs import Data, Vertical
-from unpooled.tables.cells import DAY_ZERO, NO_NUMBER, fold
+from unpooled.tables.cells import NO_NUMBER, day_number, fold
 from unpooled.tables.features import feature_names
 from unpooled.tables.ids import IdKey
 from unpooled.tables.table import Table
@@ -23,9 +23,7 @@ def held_out(table: Table, data: Data, seed: int) -> Flags:
         typed = table.column(name).quantities
         if typed is None or typed.kind != "date":
             raise DataError(f"The holdout column {name!r} must hold dates, like 2024-01-31.")
-        days = table.numbers(name)
-        table.refuse(np.isnan(days), name, "a missing date", "Fill or remove those rows.")
-        return days >= (first_day - DAY_ZERO).days
+        return table.complete(name, "date") >= day_number(first_day)
     from unpooled.learning.packing import draw  # numba is slow to import, and analysts need none
 
     if isinstance(data, Vertical):

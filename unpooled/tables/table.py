@@ -112,6 +112,12 @@ class Table:
         self.refuse(np.isinf(values), name, "an infinite value", "Correct or empty those cells.")
         return values
 
+    def complete(self, name: str, role: str) -> Floats:
+        """Numbers, of which none may be missing."""
+        values = self.numbers(name)
+        self.refuse(np.isnan(values), name, f"a missing {role}", "Fill or remove those rows.")
+        return values
+
     def levels(self, name: str) -> tuple[list[str], Ints]:
         """All of the source's levels, and each row's place among them."""
         levels, places = self.column(name).levels

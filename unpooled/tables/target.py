@@ -7,7 +7,7 @@ import numpy as np
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError, SpecError
 from unpooled.specs import Data, Objective
-from unpooled.tables.cells import MANY, level, missing_levels
+from unpooled.tables.cells import MANY, level, missing_levels, spellings_of
 from unpooled.tables.table import Table
 
 MAX_CLASSES = 100
@@ -57,17 +57,17 @@ def row_by_row(
             f"The label {label!r} holds text, but {objective!r} needs numbers. "
             'For classes, use "binary" or "multiclass".'
         )
-    y = _complete(table, label, "label") if codes is None else codes
+    y = table.complete(label, "label") if codes is None else codes
     if objective == "poisson":
         table.refuse(y < 0, label, "a negative count", 'Correct them, or use "regression".')
-    offset = _complete(table, data.offset, "offset") if data.offset else np.zeros(table.rows)
+    offset = table.complete(data.offset, "offset") if data.offset else np.zeros(table.rows)
     return Target(y, read_weights(table, data), offset, classes)
 
 
 def read_weights(table: Table, data: Data) -> Floats:
     if data.weight is None:
         return np.ones(table.rows)
-    weight = _complete(table, data.weight, "weight")
+    weight = table.complete(data.weight, "weight")
     table.refuse(weight < 0, data.weight, "a negative weight", "Weights start at zero.")
     return weight
 
@@ -76,12 +76,6 @@ def refuse_missing_labels(table: Table, name: str, among: Flags | bool = True) -
     levels, places = table.levels(name)
     absent = np.isin(levels, list(missing_levels(set(levels))))[places]
     table.refuse(absent & among, name, "a missing label", "Fill or remove those rows.")
-
-
-def _complete(table: Table, name: str, role: str) -> Floats:
-    values = table.numbers(name)
-    table.refuse(np.isnan(values), name, f"a missing {role}", "Fill or remove those rows.")
-    return values
 
 
 def _classes(
@@ -126,9 +120,7 @@ def _check_class_count(name: str, objective: Objective, classes: int, rows: int)
 
 
 def _spellings(table: Table, name: str) -> dict[str, str]:
-    """Classes that are words keep the letter case that their owner gave them."""
     column = table.column(name)
     if isinstance(column.content, np.ndarray):
         return {}
-    words = sorted(column.distinct[0].to_pylist(), reverse=True)
-    return {level(word): word for word in words if any(map(str.isalpha, word))}
+    return spellings_of(sorted(column.distinct[0].to_pylist()))
