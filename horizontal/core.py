@@ -1,9 +1,8 @@
 """What horizontal algorithms are written in: steps that run at every silo, and a driver that
-broadcasts to them and sees their sums. See docs/plug-ins.md.
+broadcasts to them and sees their sums. See docs/plug-ins.md. `worker` runs the steps.
 """
 
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,17 +11,15 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, get_type
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, create_model
+from pydantic import create_model
 
-from horizontal import roster
-from horizontal.secure_sum import Masks, pairwise
 from unpooled.arrays import Octets, Record
-from unpooled.errors import DataError, PolicyError, ProtocolError, SpecError, StoppedError
+from unpooled.errors import DataError, PolicyError, SpecError, StoppedError
 from unpooled.job import Job
 from unpooled.policy import Disclosure
 from unpooled.specs import Horizontal
 from unpooled.tasks import HorizontalTask
-from unpooled.wire.codec import M, decode, encode
+from unpooled.wire.codec import M, encode
 from unpooled.wire.link import Link
 
 if TYPE_CHECKING:
@@ -31,13 +28,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 S = TypeVar("S")
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Minimums(Record):
-    """What a silo's policy asks of the driver, once the silo has read its table."""
-
-    rows: int = Field(ge=1)
-    silos: int = Field(ge=2)
 
 
 class Call(Record):
@@ -141,74 +131,6 @@ class Algorithm:
         return function
 
 
-class Worker:
-    """Runs one algorithm's steps at one silo. Only a step's own declaration decides what leaves."""
-
-    def __init__(self, algorithm: Algorithm, site: Site) -> None:
-        self._steps, self.site = algorithm.steps, site
-        self._masks: Masks | None = None
-        self._number = 0  # of the latest keys
-        self._remembered = False
-
-    def answer(self, call: Call) -> Record | None:
-        step, result = self.run(call)
-        if step.returns is type(None) or not self.site.roster:
-            return None
-        if step.revealed:
-            revealed: Record = result
-            return revealed
-        if self._masks is None:
-            self._masks = Masks(pairwise(self.site.job, self.site.job.silos).values())
-        return self._masks.hide(arrays_of(result))
-
-    def run(self, call: Call) -> tuple[Step, Any]:
-        site = self.site
-        if (step := self._steps.get(str(call.step))) is None:
-            raise ProtocolError(
-                f"It was asked for {str(call.step)[:80]!r}, which is no step of this algorithm. "
-                "Check that every party runs the same version."
-            )
-        if step.disclosure:
-            site.require(step.disclosure)
-        site.roster = site.job.silos if call.roster is None else call.roster
-        site.least, site.withholds = max(len(site.roster), site.job.policy.min_silos), False
-        if call.round is not None:
-            site.least = least_survivors(site.job.policy.min_silos, site.task.quorum, site.roster)
-        summed = site.roster and not step.revealed and step.returns is not type(None)
-        if summed or call.roster:
-            self._check_roster(call)
-        arguments, _ = decode(iter([call.arguments.tobytes()]), step.arguments, "The driver")
-        result = step.function(site, **dict(arguments))
-        if summed and not self._remembered:
-            roster.remember(site.job, site.data)
-            self._remembered = True
-        return step, result
-
-    def _check_roster(self, call: Call) -> None:
-        site, job, called = self.site, self.site.job, set(self.site.roster)
-        changes = call.roster is not None or call.round is not None
-        if (
-            not {job.me} <= called <= job.links.parties.intersection(job.silos)
-            or len(called) < max(site.least, len(site.roster))
-            or (changes and (site.task.deadline is None or call.number <= self._number))
-        ):
-            raise ProtocolError(
-                "It was asked for a sum over silos that the job or its policy does not allow, or "
-                "under old keys. Ask the coordinator's operator to look into it."
-            )
-        if changes:
-            site.require("dropouts")
-            self._number = call.number
-
-
-def least_survivors(min_silos: int, quorum: float, called: Sequence[str]) -> int:
-    return max(min_silos, math.ceil(quorum * len(called)))
-
-
-def arrays_of(result: Any) -> list[NDArray[Any]]:
-    return [np.asarray(value) for value in (result if isinstance(result, tuple) else [result])]
-
-
 @dataclass
 class Silos:
     """What a driver sees of the silos. Each method maps one step over all of them."""
@@ -220,7 +142,7 @@ class Silos:
     _steps: Mapping[str, Step]
     _links: list[Link]
     _total: Callable[[Any], list[NDArray[Any]]]  # from this party's own part, if it has one
-    _own: Worker | None  # where a lead silo drives
+    _own: Callable[[Call], Record | None] | None  # its own answer, where a lead silo drives
     withholding: int = field(default=0, init=False)  # silos, in the latest round with a deadline
 
     def broadcast(
@@ -323,7 +245,7 @@ class Silos:
     def _tell(self, call: Call) -> Any:
         for link in self._links:
             link.send(call)
-        return self._own.answer(call) if self._own and call.step else None
+        return self._own(call) if self._own and call.step else None
 
     def _add(self, call: Call) -> list[NDArray[Any]]:
         return self._total(self._tell(call))

@@ -5,8 +5,9 @@ secret-shared: each survivor opens its own masks, and only once all agree on who
 """
 
 import hashlib
+import math
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,10 @@ class Round:
             tokens=_octets(b"".join(given)).reshape(-1, _TOKEN_BYTES),
             pair_keys=_octets(b"".join(lost)).reshape(-1, _KEY_BYTES),
         )
+
+
+def least_survivors(min_silos: int, quorum: float, called: Sequence[str]) -> int:
+    return max(min_silos, math.ceil(quorum * len(called)))
 
 
 def unmasking_from(link: Link, survivors: Survivors, roster: tuple[str, ...]) -> Unmasking:

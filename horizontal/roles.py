@@ -10,8 +10,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from horizontal import plug_ins, roster, secure_sum
-from horizontal.core import Algorithm, Call, Minimums, Silos, Site, Worker
-from horizontal.survivors import ROLL_CALL, Here, SurvivingSilos, serve_round
+from horizontal.core import Algorithm, Silos, Site
+from horizontal.survivors import SurvivingSilos
+from horizontal.worker import Minimums, Worker, serve
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
@@ -37,7 +38,8 @@ def silo(
     one_blas_thread()
     if task.data.aggregation == "masks":
         link = job.links.to(COORDINATOR)
-        _serve(job, worker, link, link.send, misses)
+        link.send(_minimums(job))
+        serve(worker, link, link.send, misses)
         return None
 
     from horizontal import encrypted_sum
@@ -46,7 +48,9 @@ def silo(
         lead = encrypted_sum.Lead(job, task.data.key_bits)
         return _drive(job, task, lead.total, worker)
     sender = encrypted_sum.Sender(job, task.data.key_bits)
-    _serve(job, worker, job.links.to(job.silos[0]), sender.send, misses)
+    link = job.links.to(job.silos[0])
+    link.send(_minimums(job))
+    serve(worker, link, sender.send, misses)
     sender.close()
     return None
 
@@ -62,25 +66,6 @@ def coordinator(job: Job, task: HorizontalTask) -> Record | None:
     return None
 
 
-def _serve(
-    job: Job,
-    worker: Worker,
-    driver: Link,
-    send: Callable[[secure_sum.Part], None],
-    misses: Callable[[int], bool],
-) -> None:
-    driver.send(_minimums(job))
-    while (call := driver.recv(Call, arguments=(None,))).step is not None:
-        if call.step == ROLL_CALL:
-            driver.send(Here())
-        elif call.roster:
-            serve_round(worker, driver, call, call.round is not None and misses(call.round))
-        elif isinstance(answer := worker.answer(call), secure_sum.Part):
-            send(answer)
-        elif answer is not None:
-            driver.send(answer)
-
-
 def _drive(job: Job, task: HorizontalTask, total: Callable[..., Any], own: Worker | None) -> Record:
     links = _links(job)
     if not isinstance(task, RunPlugIn):
@@ -88,7 +73,8 @@ def _drive(job: Job, task: HorizontalTask, total: Callable[..., Any], own: Worke
     asked = [link.recv(Minimums) for link in links] + ([_minimums(job)] if own else [])
     algorithm = _algorithm(task)  # a plug-in only now: every silo has allowed it
     min_rows, min_silos = max(each.rows for each in asked), max(each.silos for each in asked)
-    parts = job, task.data, min_rows, min_silos, algorithm.steps, links, total, own
+    answer = own.answer if own else None
+    parts = job, task.data, min_rows, min_silos, algorithm.steps, links, total, answer
     with ExitStack() as stack:
         if task.deadline is None:
             silos = Silos(*parts)

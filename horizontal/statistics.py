@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from horizontal import moments, quantiles, schema, small_cells
+from horizontal import moments, quantiles, schema, small_cells, usable_rows
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
 from horizontal.schema import Agreed
@@ -209,7 +209,7 @@ def _cross_counts(site: Site, down: Column, across: Column) -> Ints:
 
 def _bins(site: Site, column: Column) -> Ints:
     """Each row's bin of the column's histogram, or one past the last where it is missing."""
-    gaps, missing = schema.gaps(site, column.name), len(column.histogram)
+    gaps, missing = usable_rows.gaps(site, column.name), len(column.histogram)
     if column.kind == "category":
         codes = Variable(name=column.name, kind="category", levels=column.levels).values(site.table)
         unnamed = np.where(gaps, missing, len(column.levels))

@@ -1,127 +1,44 @@
-"""Jobs whose rounds go on without a lost or late silo. See docs/protocols/runtime.md.
+"""The driver's side of rounds that go on without a lost or late silo.
 
-The set-up needs every silo. Its answers go into a journal, which later attempts replay: the same
-exact sums over fewer silos would give the missing ones' statistics away.
+The set-up needs every silo, and is kept in a `journal`. See docs/protocols/runtime.md.
 """
 
-import io
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from horizontal import double_masking
-from horizontal.core import Call, SiloLostError, Silos, Worker, arrays_of, least_survivors
-from horizontal.double_masking import Round, Survivors
+from horizontal.core import Call, SiloLostError, Silos
+from horizontal.double_masking import Survivors, least_survivors
+from horizontal.journal import Entry, Journal
+from horizontal.link_queues import LinkQueue, in_time, so_far
 from horizontal.secure_sum import Part
-from unpooled.arrays import Octets, Record
+from horizontal.worker import ROLL_CALL, Here, Turnout
+from unpooled.arrays import Record
 from unpooled.errors import ProtocolError, StoppedError
 from unpooled.party import going_on
-from unpooled.tasks import PrivateTask
-from unpooled.threads import in_background
-from unpooled.wire.codec import M, decode, encode
+from unpooled.wire.codec import M
 from unpooled.wire.link import Link
-from unpooled.wire.relay import went_on_without
 
 R = TypeVar("R")
-ROLL_CALL = "roll call"  # in place of a step's name
 _PATIENCE_SECONDS = 5  # at least, for short answers whose lateness costs a round or a silo
-
-
-class Turnout(Record):
-    """A silo's first word in a round. Its part or answer follows, unless it sits out."""
-
-    sits_out: bool
-    small: bool = False  # it does not count towards min_silos: it has too few rows, or withholds
-    withholds: bool = False
-
-
-class Here(Record):
-    """The answer to a roll call."""
 
 
 class Roster(Record):
     silos: tuple[str, ...]
 
 
-class Entry(Record):
-    step: str | None
-    answers: dict[str, Octets]  # by silo; a total is under ""
-
-
-class Journal(Record):
-    min_rows: int
-    min_silos: int
-    entries: list[Entry]
-
-
-def serve_round(worker: Worker, driver: Link, call: Call, sits_out: bool) -> None:
-    """A silo's side of one round. Each ends with the list of survivors, however late the silo."""
-    site, job, keys = worker.site, worker.site.job, None
-    small = site.small and not isinstance(site.task, PrivateTask)  # it would leave without noise
-    if sits_out:
-        driver.send(Turnout(sits_out=True))
-    else:
-        step, result = worker.run(call)
-        if not step.revealed:
-            keys = Round(job, call.number, site.roster)
-            result = keys.hide(arrays_of(result))
-        small |= site.withholds
-        driver.send(Turnout(sits_out=False, small=small, withholds=site.withholds))
-        driver.send(result)
-    survivors = driver.recv(Survivors)
-    if keys and job.me in survivors.silos:
-        driver.send(keys.unmask(survivors, site.least, small))
-    if survivors.silos and (left_out := sorted(set(call.roster or ()) - set(survivors.silos))):
-        job.record("left_out", silos=left_out, round=call.round)
-
-
-class _Queue:
-    """One direction of one silo's link, on a thread of its own, so that it holds up no other."""
-
-    def __init__(self, link: Link) -> None:
-        self.link, self.lost = link, False
-        self.last = Future[Any]()
-        self.last.set_result(None)
-        self._waiting: SimpleQueue[tuple[Callable[[Link], Any], Future[Any]] | None] = SimpleQueue()
-        in_background(self._run)
-
-    def put(self, work: Callable[[Link], R | None]) -> Future[R | None]:
-        """None comes back if the silo is lost."""
-        self.last = Future()
-        self._waiting.put((work, self.last))
-        return self.last
-
-    def close(self) -> None:
-        self._waiting.put(None)
-
-    def _run(self) -> None:
-        fault = None  # kept, since nobody waits for a late answer
-        for work, future in iter(self._waiting.get, None):
-            answer = None
-            try:
-                answer = None if self.lost or fault else work(self.link)
-            except Exception as error:
-                # The end of the whole attempt must not pass for the loss of a silo.
-                self.lost = error.args == went_on_without(self.link.peer).args
-                fault = None if self.lost else error
-            if fault:
-                future.set_exception(fault)
-            else:
-                future.set_result(answer)
-
-
 @dataclass
 class SurvivingSilos(Silos):
     deadline: float
     quorum: float
-    _to: dict[str, _Queue] = field(default_factory=dict)  # by silo, once the set-up is over
-    _from: dict[str, _Queue] = field(default_factory=dict)
+    _to: dict[str, LinkQueue] = field(default_factory=dict)  # by silo, once the set-up is over
+    _from: dict[str, LinkQueue] = field(default_factory=dict)
     _entries: list[Entry] = field(default_factory=list)
     _number: int = 0  # of the latest keys
     _rounds: int = 0
@@ -145,11 +62,10 @@ class SurvivingSilos(Silos):
 
     def roll_call(self) -> tuple[str, ...]:
         if not self._closing:
-            self._send(
-                Call(step=ROLL_CALL, arguments=np.empty(0, np.uint8)), called := self.present
-            )
+            called = self.present
+            self._send(Call(step=ROLL_CALL, arguments=np.empty(0, np.uint8)), called)
             owed = {silo: self._expect(silo, lambda link: link.recv(Here)) for silo in called}
-            self._closing = tuple(_in_time(owed, self._patience, self._are_enough))
+            self._closing = tuple(in_time(owed, self._patience, self._are_enough))
             self._note_missing(called, self._closing)
         return self._closing
 
@@ -200,11 +116,10 @@ class SurvivingSilos(Silos):
 
     def _add(self, call: Call) -> list[NDArray[Any]]:
         if replayed := self._replay(call):
-            return list(np.load(io.BytesIO(replayed.answers[""].tobytes())).values())
+            return replayed.totals()
         if not self._to:
             totals = super()._add(call)
-            np.savez(file := io.BytesIO(), *totals)
-            self._note(call, {"": file.getvalue()})
+            self._entries.append(Entry.of_sum(call.step, totals))
             return totals
         # One roster for all attempts: over another, the totals would differ by a silo's own.
         here = self.roll_call()
@@ -218,12 +133,11 @@ class SurvivingSilos(Silos):
 
     def _collect(self, call: Call, kind: type[M]) -> dict[str, M]:
         if replayed := self._replay(call):
-            stored = replayed.answers.items()
-            return {silo: decode(iter([raw.tobytes()]), kind, silo)[0] for silo, raw in stored}
+            return replayed.records(kind)
         if self._to:
             return self._collect_from(call, self.present, kind)
         answers = super()._collect(call, kind)
-        self._note(call, {silo: b"".join(encode(answer)) for silo, answer in answers.items()})
+        self._entries.append(Entry.of_records(call.step, answers))
         return answers
 
     def _add_from(
@@ -240,7 +154,7 @@ class SurvivingSilos(Silos):
         receive = partial(double_masking.unmasking_from, survivors=survivors, roster=roster)
         owed = {silo: self._expect(silo, receive) for silo in arrived}
         wait(owed.values(), self._patience)
-        self._note_missing(roster, unmaskings := _done(owed))
+        self._note_missing(roster, unmaskings := so_far(owed))
         if len(unmaskings) < len(arrived):
             return [], ()
         return double_masking.open_survivors(roster, arrived, unmaskings), survivors.silos
@@ -276,7 +190,7 @@ class SurvivingSilos(Silos):
             return len(arrived) >= least and counted >= self.min_silos
 
         owed = {silo: self._expect(silo, answer) for silo in roster}
-        arrived = _in_time(owed, self._patience if whole else self.deadline, enough)
+        arrived = in_time(owed, self._patience if whole else self.deadline, enough)
         self._small -= arrived.keys()
         self._small |= {silo for silo, (turnout, _) in arrived.items() if turnout.small}
         self.withholding = sum(turnout.withholds for turnout, _ in arrived.values())
@@ -294,11 +208,9 @@ class SurvivingSilos(Silos):
             self.job.checkpoint("set-up", kept)
         self._set_terms()
         self._entries = []
-        self._to, self._from = ({link.peer: _Queue(link) for link in self._links} for _ in range(2))
-
-    def _note(self, call: Call, answers: dict[str, bytes]) -> None:
-        raw = {name: np.frombuffer(answer, np.uint8) for name, answer in answers.items()}
-        self._entries.append(Entry(step=call.step, answers=raw))
+        self._to, self._from = (
+            {link.peer: LinkQueue(link) for link in self._links} for _ in range(2)
+        )
 
     def _replay(self, call: Call) -> Entry | None:
         """The silos run the step again for the state that it leaves, and send nothing."""
@@ -317,18 +229,3 @@ class SurvivingSilos(Silos):
 
 def _part_of(link: Link) -> Part:
     return link.recv(Part, words=(None,))
-
-
-def _in_time(
-    owed: dict[str, Future[R | None]], seconds: float, enough: Callable[[dict[str, R]], bool]
-) -> dict[str, R]:
-    """While too few have answered, cutting the others off would only lose the round."""
-    pending = wait(owed.values(), seconds).not_done
-    while pending and not enough(_done(owed)):
-        pending = wait(pending, return_when=FIRST_COMPLETED).not_done
-    return _done(owed)
-
-
-def _done(futures: dict[str, Future[R | None]]) -> dict[str, R]:
-    answers = {silo: future.result() for silo, future in futures.items() if future.done()}
-    return {silo: answer for silo, answer in answers.items() if answer is not None}

@@ -40,11 +40,37 @@ class Progress(Record):
 
 @ALGORITHM.driver
 def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
-    job, strategy, purse = silos.job, task.strategy, Purse(silos, task.privacy)
+    strategy, purse = task.strategy, Purse(silos, task.privacy)
     clip = _clip(silos, task) if task.privacy.unit == "silo" else None
     silos.broadcast(_admit)
     found = survey.survey(purse, task.spec.objective, _SURVEY_SHARE)
     plan = _plan(found, task)
+    mean, history = _train(found, task, plan, clip)
+    if not any(history["silos"]):
+        raise DataError("Nothing was learned: every round had too few silos. Check on them.")
+
+    silos.broadcast(_score, mean)
+    absences = driver.personalise(silos, strategy, mean)
+    model = AveragedModel(
+        **holdout.facts(found, plan.objective, bool(task.holdout)),
+        **plan.form,
+        id=silos.job.id,
+        strategy=strategy,
+        parameters=mean,
+        history=history,
+        notes=[],
+        warnings=_warnings(task, found.columns, history["silos"]) + absences,
+    )
+    silos.broadcast(holdout.keep, Piece(averaged=model))
+    return model
+
+
+def _train(
+    found: survey.Survey, task: FitAveragedPrivately, plan: Plan, clip: float | None
+) -> tuple[Floats, dict[str, list[float]]]:
+    """The parameters, and the history. `clip` is None with the row as the unit."""
+    purse, silos = found.purse, found.purse.silos
+    job, strategy = silos.job, task.strategy
     start = plan.start()
     silos.broadcast(_load, plan)
 
@@ -79,23 +105,7 @@ def fit(silos: Silos, task: FitAveragedPrivately) -> AveragedModel:
         parameters, velocity = moved, moved - parameters
         mean = mean + (parameters - mean) * 4 / (4 + np.count_nonzero(history["silos"][:-1]))
     checkpoint()
-    if not any(history["silos"]):
-        raise DataError("Nothing was learned: every round had too few silos. Check on them.")
-
-    silos.broadcast(_score, mean)
-    absences = driver.personalise(silos, strategy, mean)
-    model = AveragedModel(
-        **holdout.facts(found, plan.objective, bool(task.holdout)),
-        **plan.form,
-        id=job.id,
-        strategy=strategy,
-        parameters=mean,
-        history=history,
-        notes=[],
-        warnings=_warnings(task, found.columns, history["silos"]) + absences,
-    )
-    silos.broadcast(holdout.keep, Piece(averaged=model))
-    return model
+    return mean, history
 
 
 def _clip(silos: Silos, task: FitAveragedPrivately) -> float:

@@ -16,7 +16,7 @@ from horizontal import core
 from horizontal.averaging import local, rules
 from horizontal.averaging.quantising import Lanes
 from horizontal.secure_sum import Part
-from horizontal.survivors import Here
+from horizontal.worker import Here
 from unpooled import (
     BoostedTrees,
     Clip,

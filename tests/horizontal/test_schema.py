@@ -7,6 +7,7 @@ from horizontal_support import drive, spread
 from support import Transcripts
 
 from horizontal import Algorithm, counting, levels, quantiles, schema
+from horizontal.column_names import ColumnTags
 from horizontal.core import Call
 from unpooled import Horizontal
 from unpooled.errors import DataError, PolicyError, SpecError
@@ -184,7 +185,7 @@ def test_the_driver_learns_no_rare_level(aggregation, driver, protected, monkeyp
 def test_tags_are_new_in_every_job():
     def column_tags():
         agree(clinics(), observe=(seen := Transcripts()))
-        return set(seen.received("coordinator", schema.ColumnTags)[0].tags)
+        return set(seen.received("coordinator", ColumnTags)[0].tags)
 
     assert not column_tags() & column_tags()
 

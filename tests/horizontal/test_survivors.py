@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 from support import Transcripts
 
-from horizontal import double_masking, roles, schema, survivors
+from horizontal import double_masking, roles, schema
 from horizontal.core import Algorithm, SiloLostError, Site
 from horizontal.double_masking import Survivors, Unmasking
 from horizontal.secure_sum import Masks, Part
+from horizontal.worker import Here, Turnout, serve_round
 from unpooled import FedSGD, Horizontal, LinearModel
 from unpooled.analyst.fitting import task_for
 from unpooled.arrays import Floats, Record
@@ -160,7 +161,7 @@ def test_totals_are_exact_for_random_losses(run):
 
 @pytest.mark.parametrize(
     ("kind", "second"),
-    [(survivors.Turnout, without("s2")), (Part, without("s2")), (Survivors, ()), (Unmasking, ())],
+    [(Turnout, without("s2")), (Part, without("s2")), (Survivors, ()), (Unmasking, ())],
 )
 def test_a_silo_may_die_at_any_message(run, kind, second):
     assert_totals(run(rounds(3), dies={"s2": (kind, 1)}), [ALL, second, without("s2")])
@@ -325,7 +326,7 @@ def test_the_closing_sums_keep_one_roster_in_all_attempts(run):
         with suppress(SiloLostError):
             return [silos.sum(least) for _ in range(2)]
 
-    assert run(driver, dies={"s0": (survivors.Here, 0)}) == [25, 25]
+    assert run(driver, dies={"s0": (Here, 0)}) == [25, 25]
     assert run(driver) == [25, 25]
     assert run(driver, dies={"s1": (Part, 1)}) is None
     assert run(driver, absent=["s1"]) is None
@@ -348,11 +349,11 @@ def test_the_closing_sums_wait_for_no_late_silo(run):
 
 @pytest.mark.parametrize("step", ["_count", "_sums"])
 def test_a_fit_that_loses_a_silo_in_the_holdout_has_no_metrics(step, monkeypatch):
-    def serve_round(worker, driver, call, sits_out):
+    def lose_s0(worker, driver, call, sits_out):
         lost = worker.site.job.me == "s0" and call.step == f"horizontal.scores.{step}"
-        survivors.serve_round(worker, driver, call, lost)
+        serve_round(worker, driver, call, lost)
 
-    monkeypatch.setattr(roles, "serve_round", serve_round)
+    monkeypatch.setattr("horizontal.worker.serve_round", lose_s0)
     table = pd.DataFrame({"x": np.arange(100) % 7, "y": np.arange(100) % 2})
     task = task_for(LinearModel("binary"), Horizontal(label="y", holdout=0.3), FedSGD(rounds=1))
     model = horizontal_support.run(task, dict.fromkeys(ALL[:4], table), policy=CONSENT)

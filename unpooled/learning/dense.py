@@ -76,5 +76,7 @@ class DenseProblem(Problem):
             or (self.loss in ("binary", "multiclass") and rows.y.max() > widths[-1])
         ):
             raise ValueError("the parameters or the rows do not match the layers")
-        step = rate, pull, anchor, self.ridge, self.guarded
-        dense_kernels.epoch(parameters, widths, loss, *rows, order, batches, *step)
+        ridge, guarded = self.ridge, self.guarded
+        dense_kernels.epoch(
+            parameters, widths, loss, *rows, order, batches, rate, pull, anchor, ridge, guarded
+        )
