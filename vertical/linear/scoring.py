@@ -1,4 +1,4 @@
-"""What a silo runs to score with a linear model or a scorecard, and to release its piece."""
+"""What a silo runs to score with a linear model or a scorecard."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,10 @@ from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.learning.losses import means, one_vs_rest
-from unpooled.models.pieces import LinearPiece, Released, join
+from unpooled.models.pieces import LinearPiece
 from unpooled.models.scorecard import main_reasons
 from unpooled.tables import IdKey, Table
-from unpooled.tasks import Points, ReleaseLinear, Score, ScoreLinear, ScorePoints, Scores
+from unpooled.tasks import Points, Score, ScoreLinear, ScorePoints, Scores
 from unpooled.wire.codec import malformed
 from vertical import scored_rows
 from vertical.linear.team import Team
@@ -70,26 +70,6 @@ def points(job: Job, task: ScorePoints) -> Points | None:
     return Points(**dict(scores), names=[n if u else "" for n, u in zip(names, used, strict=True)])
 
 
-def release(job: Job, task: ReleaseLinear) -> Released | None:
-    """The silo named `to` joins the pieces, keeps the model, and gives it to the analyst."""
-    piece = job.load_piece(task.model, LinearPiece)
-    if task.to not in piece.silos:
-        raise SpecError(f"A model is released to one of its silos: {' or '.join(piece.silos)}.")
-    links = scored_rows.links_to(job, [silo for silo in piece.silos if silo != job.me])
-    if job.me != task.to:
-        job.links.to(task.to).send(piece)
-        return None
-    pieces = {job.me: piece}
-    for link in links:
-        theirs = pieces[link.peer] = link.recv(LinearPiece)
-        outline = theirs.id, theirs.silo, len(theirs.parts), theirs.card is None
-        if outline != (piece.id, link.peer, len(piece.parts), piece.card is None):
-            raise malformed(link.peer, LinearPiece, "it is of another model")
-    whole = join([pieces[silo] for silo in piece.silos])
-    job.save_release(task.model, whole)
-    return Released(model=whole)
-
-
 def _score(
     job: Job,
     task: Score,
@@ -113,6 +93,6 @@ def _score(
     def serve(_: object, table: Table) -> None:
         of_rows(team, table)
 
-    scored_rows.links_to(job, [silo for silo in piece.silos if silo != job.me])
+    scored_rows.links_to(job, piece.silos)
     scored_rows.partner(job, task, piece.silos[0], key, piece.columns, serve)
     return None
