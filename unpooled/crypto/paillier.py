@@ -186,9 +186,8 @@ class Encryptor:
     """
 
     def __init__(self, key: PublicKey | PrivateKey, count: int, *, blinding: bool = False) -> None:
-        self._public, self._halves = (
-            (key.public, key._halves) if isinstance(key, PrivateKey) else (key, ())
-        )
+        self._public = key.public if isinstance(key, PrivateKey) else key
+        self._halves = list(key._halves) if isinstance(key, PrivateKey) else []
         rings = [half.ring for half in self._halves] or [self._public.ring]
         bits = self._public.bits // 2 + (_BLINDING_BITS if blinding else 0)
         self._powers = RandomPowers(rings, self._public.base, bits, count)
