@@ -5,6 +5,7 @@ from typing import cast
 
 from unpooled.analyst import costs
 from unpooled.errors import DataError, SpecError
+from unpooled.privacy import Levels
 from unpooled.sizes import Estimate, Size, Sizes
 from unpooled.specs import Vertical
 from unpooled.tasks import AnyTask, FitLinear, FitTrees, FitVerticalLinear, PrivateTask, SizeUp
@@ -92,7 +93,7 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
 
 def _told(fit: Fit, columns: int) -> Size:
     """Columns of numbers, but for those whose levels a private job names."""
-    levels = fit.privacy.levels if isinstance(fit, PrivateTask) else {}
+    levels: dict[str, Levels] = fit.privacy.levels if isinstance(fit, PrivateTask) else {}
     counts = {name: len(each) for name, each in levels.items()}
     classes = counts.pop(fit.data.label or "", 0)
     terms = columns + sum(counts.values()) - len(counts)
