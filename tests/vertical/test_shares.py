@@ -120,12 +120,33 @@ def test_lookup_of_bits():
 
 
 @pytest.mark.parametrize("split", [uniform, np.zeros, np.ones])
-@pytest.mark.parametrize("bits", [2, 7, 8, 25, 32, 61])
+@pytest.mark.parametrize("bits", [2, 7, 8, 19, 25, 31, 32, 49, 61])
 def test_sign(bits, split):
     limit = 1 << bits - 1
     x = np.r_[np.repeat([-limit, -1, 0, 1, limit - 1], 60), RANDOM.integers(-limit, limit, 700)]
     found = compute(lambda pair, x: shares.is_negative(pair, x, bits), x.astype("u8"), split=split)
     np.testing.assert_array_equal(found, x < 0)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 8, 50])
+def test_all_of(count):
+    bits = np.vstack([np.ones((5, count), bool), ~np.eye(count, dtype=bool)])
+    np.testing.assert_array_equal(compute(shares.all_of, bits), bits.all(axis=1))
+
+
+def test_a_chain_of_calls_takes_a_flight_each():
+    """By Lamport's clocks: a message arrives a flight after its sender's time."""
+    clocks, under_way = dict.fromkeys("ab", 0), {"a": [], "b": []}
+
+    def observe(party, crossing):
+        if isinstance(crossing.message, Masked) and crossing.direction == "sent":
+            under_way[crossing.peer].append(clocks[party] + 1)
+        elif isinstance(crossing.message, Masked):
+            clocks[party] = max(clocks[party], under_way[party].pop(0))
+
+    x = np.ones(3, np.uint64)
+    compute(lambda pair, x: shares.divide(pair, x, x, 5), x, observe=observe)
+    assert max(clocks.values()) == 1 + 5 * 3 + 4  # the first choice, the signs, the products
 
 
 def test_division_is_exact_and_saturates():
@@ -154,6 +175,7 @@ def test_all_that_crosses_looks_uniform_even_when_every_share_is_zero():
             shares.select(pair, bit, x[:, :1])
             shares.select(pair, bit, x)
             shares.is_negative(pair, x[:, 0], 13)
+            shares.all_of(pair, np.stack([bit, bit], axis=1))
             shares.lookup(pair, x[:, 0], 3, lambda _: np.zeros(8), np.uint64)
         return bit
 

@@ -14,6 +14,7 @@ from vertical.shares.arithmetic import (
     widen,
 )
 from vertical.shares.comparison import divide, is_negative, knockout
+from vertical.shares.gates import all_of
 from vertical.shares.lookup import lookup, lookup_bits
 from vertical.shares.opening import Opening, open_to, opened, receive_share, reshare
 from vertical.shares.pair import Pair, Share, random_flags, random_share
@@ -22,6 +23,7 @@ __all__ = [
     "Opening",
     "Pair",
     "Share",
+    "all_of",
     "both",
     "divide",
     "is_negative",

@@ -1,44 +1,45 @@
 """Signs, and what is built on them: long division and the knockout. Nothing is opened.
 
-A sign is CrypTFlow2's comparison (Rathee et al., ePrint 2020/1002): a lookup for each digit says
-whether the shares' sum carries there or passes a carry on, and a tree of ANDs joins the digits.
+A sign is CrypTFlow2's comparison (Rathee et al., ePrint 2020/1002): a gate for each digit says
+whether the shares' sum carries there or passes a carry on, and a tree of gates joins the digits.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from unpooled.arrays import Flags, Octets, Words
-from unpooled.jit import kernel
-from vertical.shares.arithmetic import both, select, weigh
-from vertical.shares.lookup import xor_runs
-from vertical.shares.pair import Pair, Share, bits_of, random_share
+from unpooled.arrays import Flags, Ints
+from vertical.shares.arithmetic import select, weigh
+from vertical.shares.gates import all_of, gate
+from vertical.shares.pair import Pair, Share, bits_of
 
 MAX_BITS = 61
-DIGIT_BITS = 6  # a table of one bit for each value of a digit is a word
-_HEATS, _MOST_MATCHES = (3, 5, 9), 4096  # so many matches cost about as much as a flight
+DIGIT_BITS = 6  # as many as a gate with two outputs takes
+_MOST_MATCHES = 4096  # so many cost about as much as a flight
+_HEAT = 8  # one gate tells who beat the other seven
 _TOP = (1 << DIGIT_BITS) - 1
 _VALUES = np.arange(_TOP + 1, dtype=np.uint64)
-# For each bit of a digit, the entries whose places have it set.
-_PLACES = np.packbits(bits_of(_VALUES, DIGIT_BITS).T.copy(), bitorder="little").view(np.uint64)
 
 
 def is_negative(pair: Pair, x: Share, bits: int) -> Flags:
-    """The top bit of x mod 2^bits, for 2 to 61 bits. 25 bits take four flights, and 61 take six."""
+    """The top bit of x mod 2^bits, for 2 to 61 bits. Two flights for 25 bits, and three for 61."""
     if not 2 <= bits <= MAX_BITS:
         raise ValueError("a sign takes 2 to 61 bits")
     words, count = x.astype(np.uint64).ravel(), -(-(bits - 1) // DIGIT_BITS)
     aligned = words << count * DIGIT_BITS - (bits - 1)
     digits = (aligned >> DIGIT_BITS * _VALUES[:count, None]).astype(np.uint8) & np.uint8(_TOP)
-    spans = _carries(pair, digits.ravel()).reshape(count, len(words), 2)
-    while len(spans) > 1:
-        paired = len(spans) // 2 * 2
-        low, high = spans[0:paired:2], spans[1:paired:2]
-        joined = both(pair, high[..., 1], low)
-        joined[..., 0] ^= high[..., 0]
-        spans = np.concatenate([joined, spans[paired:]])
+    spans = gate(pair, _digit, digits, DIGIT_BITS, 2)
+    if count > 4:
+        low, middle, high = (spans[at : count // 3 * 3 : 3] for at in range(3))
+        joined = gate(pair, _joined, low | middle << 2 | high << 4, 6, 2)
+        spans = np.concatenate([joined, spans[count // 3 * 3 :]])
+    carry = spans[0] & 1
+    if len(spans) > 1:
+        for at, span in enumerate(spans[1:]):
+            carry |= span << 1 + 2 * at
+        carry = gate(pair, _carried, carry, 2 * len(spans) - 1, 1)
     top = (words >> bits - 1 & 1).astype(np.bool_)
-    return np.asarray(top ^ spans[0, :, 0]).reshape(x.shape)
+    return np.asarray(top ^ carry.view(np.bool_)).reshape(x.shape)
 
 
 def divide(pair: Pair, numerator: Share, divisor: Share, digits: int) -> Flags:
@@ -70,8 +71,8 @@ def knockout(
     """
     groups, _, fields = entrants.shape
     while (left := entrants.shape[1]) > 1:
-        affordable = (n for n in _HEATS if ranked and groups * left * (n - 1) <= 2 * _MOST_MATCHES)
-        size = min(left, max(affordable, default=2))
+        affordable = max(2, 1 + ranked * 2 * _MOST_MATCHES // (groups * left))
+        size = left if left <= affordable else min(affordable, _HEAT)
         # An entrant that meets its own copy changes nothing.
         filled = np.minimum(np.arange(left + -left % size), left - 1)
         heats = entrants[:, filled].reshape(-1, size, fields)
@@ -80,43 +81,24 @@ def knockout(
         beats[:, late, early] = later_wins(heats[:, early, 0] - heats[:, late, 0])
         beats[:, early, late] = beats[:, late, early] ^ pair.first
         wins = beats[:, ~np.eye(size, dtype=np.bool_)].reshape(-1, size, size - 1)[:, 1:]
-        while half := wins.shape[2] // 2:
-            joined = both(pair, wins[..., :half], wins[..., half : 2 * half])
-            wins = np.concatenate([joined, wins[..., 2 * half :]], axis=2)
-        changes = select(pair, wins[..., 0], heats[:, 1:] - heats[:, :1])
+        changes = select(pair, all_of(pair, wins), heats[:, 1:] - heats[:, :1])
         winners = heats[:, 0] + changes.sum(axis=1, dtype=changes.dtype)
         entrants = winners.reshape(groups, -1, fields)
     return entrants[:, 0]
 
 
-def _carries(pair: Pair, digits: Octets) -> Flags:
-    """(digits, 2): whether the two parties' digits add up to over 63, and whether to just 63."""
-    if pair.first:
-        shares = random_share(digits.shape, np.uint8)
-        pair.send(_masked_tables(digits, shares, *pair.offer(digits.size * DIGIT_BITS), _PLACES))
-        return bits_of(shares, 2)
-    pads = xor_runs(pair.choose(bits_of(digits, DIGIT_BITS)), DIGIT_BITS)
-    pads ^= pair.receive(pads.shape, np.uint64)[1]
-    pads >>= digits[:, None]
-    return (pads.astype(np.uint8) & 1).view(np.bool_)
+def _digit(one: Ints, other: Ints) -> Ints:
+    """Its span: 1 if the sum carries there, 2 if it stops a carry, and 0 if it passes one on."""
+    return np.asarray((one + other > _TOP) + 2 * (one + other < _TOP))
 
 
-@kernel
-def _masked_tables(
-    digits: Octets, shares: Octets, key_0: Words, key_1: Words, flips: Flags, places: Words
-) -> Words:
-    """An entry's pad is the XOR of its own bit in each of the keys that its place chooses."""
-    tables = np.empty((len(digits), 2), np.uint64)
-    one, none = np.uint64(1), np.uint64(0)
-    for row in range(len(digits)):
-        passes = one << np.uint64(_TOP - digits[row])
-        carries = ~(passes | (passes - one))
-        carries ^= none - np.uint64(shares[row] & 1)
-        passes ^= none - np.uint64(shares[row] >> 1 & 1)
-        for bit in range(DIGIT_BITS):
-            at = np.uint64(row * DIGIT_BITS + bit)
-            second = places[bit] ^ (none - np.uint64(flips[at]))
-            carries ^= (key_0[at, 0] & ~second) | (key_1[at, 0] & second)
-            passes ^= (key_0[at, 1] & ~second) | (key_1[at, 1] & second)
-        tables[row, 0], tables[row, 1] = carries, passes
-    return tables
+def _joined(one: Ints, other: Ints) -> Ints:
+    """From shares of up to three spans, the lowest first, to the highest that does not pass."""
+    low, middle, high = ((one ^ other) >> at & 3 for at in (0, 2, 4))
+    return np.where(high, high, np.where(middle, middle, low))
+
+
+def _carried(one: Ints, other: Ints) -> Ints:
+    """From shares of a carry and of up to three spans above it, to the carry out of them."""
+    span = _joined(one >> 1, other >> 1)
+    return np.asarray(np.where(span, span, one ^ other) & 1)

@@ -1,6 +1,6 @@
-"""The entry at a shared index of a table that the first party holds. Two flights.
+"""The entry at a shared index of a table that one party holds. One or two flights.
 
-The first party rotates the table by its share of the index and masks it, and the second picks the
+The holder rotates the table by its share of the index and masks it, and the other picks the
 entry at its own share, by a 1-of-N transfer made of log₂ N transfers (Naor and Pinkas, 1999).
 """
 
@@ -23,12 +23,13 @@ def lookup(pair: Pair, index: Share, bits: int, tables: Tables | None, dtype: DT
 
     Only the first party needs `tables`. Each row costs 2^bits entries of `dtype` on the wire.
     """
-    return _lookup(pair, index, bits, tables, dtype, xor=False)
+    return _lookup(pair, index, bits, tables if pair.first else None, dtype, xor=False)
 
 
 def lookup_bits(pair: Pair, index: Share, bits: int, table: Octets) -> Flags:
-    """(rows, 8): shares of the bits of table[index mod 2^bits], the lowest first."""
-    return bits_of(_lookup(pair, index, bits, lambda _: table, np.uint8, xor=True), 8)
+    """(rows, 8): shares of the bits of a public table[index mod 2^bits], the lowest first."""
+    tables = None if pair.ahead else lambda _: table
+    return bits_of(_lookup(pair, index, bits, tables, np.uint8, xor=True), 8)
 
 
 def _lookup(
@@ -36,7 +37,7 @@ def _lookup(
 ) -> Share:
     size = 1 << bits
     index = index.astype(np.uint64) & np.uint64(size - 1)
-    if not pair.first:
+    if tables is None:
         keys = xor_runs(pair.choose(bits_of(index, bits)), bits)
         pads = pair.hash_chosen(keys, index, size)[:, 0].astype(dtype)
         for rows in _blocks(len(index), size):
@@ -45,7 +46,6 @@ def _lookup(
             pads[rows] ^= masked[np.arange(len(places)), places]
         return pads
 
-    assert tables is not None
     shares = random_share(index.shape, dtype)
     key_0, key_1, flips = pair.offer(len(index) * bits)
     for rows in _blocks(len(index), size):

@@ -3,6 +3,8 @@
 Transfers are made ahead of need, on random choices, and turned into the wanted ones by sending
 the difference (Beaver, CRYPTO 1995). So both halves of a product cross the wire at the same time,
 and a party that must wait for a round trip fills the wait with transfers.
+
+The two run a flight apart. Whoever is ahead waits a round trip for the answer, and is then behind.
 """
 
 import math
@@ -24,7 +26,7 @@ from unpooled.wire.link import Link
 Share = NDArray[Any]  # unsigned integers, or flags
 
 _FIRST_BLOCK, _BLOCK = 1 << 10, 1 << 16  # transfers made at a time: each block doubles the last
-_BLOCKS_A_WAIT = 2  # half of what 100 Mbit/s carry in 80 ms, so that no later message queues
+_BLOCKS_A_WAIT = 3  # under what 100 Mbit/s carry in 80 ms, so that no later message queues
 _MOST_AHEAD = 1 << 22
 _CACHED_BLOCKS = 1 << 13
 
@@ -44,7 +46,7 @@ class Pair:
         self.link, self.first = link, first
         link.chunk_bytes = CHUNK_BYTES // 4  # each flight waits for its last chunk twice
         self.when_idle: Callable[[], None] = lambda: None  # the link is free for a round trip
-        self._unanswered = self._their_blocks = 0
+        self.ahead, self._their_blocks = not first, 0  # `ahead` follows from the calls alone
         lane = link.lane("transfers")
         if first:
             sender = ot.Sender(lane)
@@ -94,11 +96,16 @@ class Pair:
         """(choices, 2): of each two keys that the peer offers, the chosen one."""
         random, keys = self._chosen.take(choices.size)
         self.send(flips=choices.ravel() ^ random)
+        self._fill_wait()
+        self.ahead = False
         return keys
 
     def offer(self, count: int) -> tuple[Words, Words, Flags]:
         """Two keys for each transfer, and whether the second stands for a choice of 0."""
         key_0, key_1 = self._offered.take(count)
+        if self.ahead:
+            self._fill_wait()
+        self.ahead = True
         return key_0, key_1, self.receive((0,), np.uint8, flips=count)[0]
 
     def hash_chosen(self, keys: Words, places: Words, among: int) -> Words:
@@ -109,39 +116,39 @@ class Pair:
         return self._offered_pads.hash(keys)
 
     def send(self, values: Share | None = None, flips: Flags | None = None) -> None:
-        self._unanswered += 1
         self.link.send(self._masked(values, flips))
 
     def receive(
         self, shape: tuple[int, ...], dtype: DTypeLike, flips: int = 0
     ) -> tuple[Flags, Share]:
-        if self._unanswered:
-            self._fill_wait()
-        return self._receive(shape, dtype, flips)
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        message = self.link.recv(Masked, flips=(-(-flips // 8),), values=(size,))
+        self._their_blocks = message.blocks
+        flags = np.unpackbits(message.flips, count=flips).view(np.bool_)
+        return flags, message.values.view(dtype).reshape(shape)
 
     def _exchange(
         self, flips: Flags, values: Octets, their_flips: int, their_shape: tuple[int, ...]
     ) -> tuple[Flags, Share]:
-        message = self._masked(values, flips)
+        message, sending = self._masked(values, flips), None
         if values.nbytes + len(flips) < CHUNK_BYTES // 2:
             self.link.send(message)
-            # The peer's half does not wait for this one, but for any earlier message.
-            self._unanswered += 1
-            if self._unanswered > 1:
-                self._fill_wait()
-            return self._receive(their_shape, np.uint8, their_flips)
-        # Two long sends would wait for each other.
-        sending = in_background(lambda: self.link.send(message))
-        received = self._receive(their_shape, np.uint8, their_flips)
-        sending.result()
+        else:  # Two long sends would wait for each other.
+            sending = in_background(lambda: self.link.send(message))
+        if self.ahead:
+            self._fill_wait()
+        self.ahead = not self.ahead
+        received = self.receive(their_shape, np.uint8, their_flips)
+        if sending:
+            sending.result()
         return received
 
     def _fill_wait(self) -> None:
-        self._unanswered, chosen, offered = 0, self._chosen, self._offered
+        chosen, offered = self._chosen, self._offered
         short = min(_MOST_AHEAD, chosen.taken // 4) - chosen.held
         for _ in range(min(_BLOCKS_A_WAIT, short // _BLOCK)):
             chosen.add_block()
-        if short < _BLOCKS_A_WAIT * _BLOCK:
+        if short < 2 * _BLOCK:
             self.when_idle()
         while offered.blocks < self._their_blocks and offered.held <= _MOST_AHEAD:
             offered.add_block()
@@ -153,13 +160,6 @@ class Pair:
             values=nothing if values is None else values.ravel().view(np.uint8),
             blocks=self._chosen.blocks,
         )
-
-    def _receive(self, shape: tuple[int, ...], dtype: DTypeLike, flips: int) -> tuple[Flags, Share]:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        message = self.link.recv(Masked, flips=(-(-flips // 8),), values=(size,))
-        self._their_blocks = message.blocks
-        flags = np.unpackbits(message.flips, count=flips).view(np.bool_)
-        return flags, message.values.view(dtype).reshape(shape)
 
     def _transfers(self, chosen: int, offered: int) -> list[list[Share]]:
         wanted = [(self._chosen, chosen), (self._offered, offered)]
