@@ -78,7 +78,9 @@ def _credentials(members: Members) -> grpc.ServerCredentials:
         return configuration()
 
     return grpc.dynamic_ssl_server_credentials(
-        configuration(), renewed, require_client_authentication=True
+        configuration(),
+        renewed,  # type: ignore[arg-type]  # The stubs omit the None that gRPC documents.
+        require_client_authentication=True,
     )
 
 
