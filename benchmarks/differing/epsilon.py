@@ -1,4 +1,4 @@
-"""Quality against ε, with the row as the unit and δ = 1e-6, on all of adult at five silos."""
+"""Quality against ε, with the row as the unit and δ = 1e-6, on all of adult at three silos."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +12,7 @@ from unpooled.simulation import Simulation, split
 
 from .tables import adult, panels, plot_means, pooled, print_means
 
-SEEDS, ROWS, SILOS = 3, 32_561, 5
+SEEDS, ROWS, SILOS = 3, 32_561, 3
 EPSILONS = (0.1, 1, 10)
 SPECS = {"linear, AUC": LinearModel("binary"), "trees, AUC": BoostedTrees("binary")}
 MEANS = "means, error in standard deviations"

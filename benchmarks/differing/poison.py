@@ -12,7 +12,7 @@ from unpooled.simulation import Fault, Simulation, split
 
 from .tables import adult, panels, pooled, print_means
 
-SEEDS, ROWS, SILOS, ROUNDS = 4, 8000, 20, 30
+SEEDS, ROWS, SILOS, ROUNDS = 3, 8000, 20, 30
 RULES = {
     "mean": None,
     "clip": Clip(),
@@ -67,5 +67,6 @@ def show(rows: pd.DataFrame) -> Figure:
         wide = rows.pivot(index=["attack", "seed"], columns="rule", values=each.get_title())
         bars = wide.loc[attacks, list(RULES)].groupby("attack", sort=False)
         bars.mean().plot.bar(ax=each, yerr=bars.sem(), rot=0, xlabel="", legend=False, width=0.8)
+    axes[0].tick_params(axis="x", labelsize=8)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure

@@ -14,7 +14,7 @@ from unpooled.simulation import Simulation, split
 
 from .tables import adult, encoder, leaf_synthetic, logistic, panels, pooled
 
-SEEDS, ROWS, SILOS = 3, 8000, 10
+SEEDS, ROWS, SILOS = 3, 4000, 10
 TARGETS = (0.9, 0.99)
 LIMITS = (10, 100)  # of rounds. The longer runs are made only if no short one gets there
 FIRST_GRIDS = {FedSGD: range(0, 5), FedAvg: range(-3, 2)}  # of rates, as powers of two
