@@ -45,6 +45,7 @@ class _Elements:
 
 Flags = Annotated[NDArray[np.bool_], _Elements(np.bool_)]
 Octets = Annotated[NDArray[np.uint8], _Elements(np.uint8)]
+HalfWords = Annotated[NDArray[np.uint32], _Elements(np.uint32)]
 Words = Annotated[NDArray[np.uint64], _Elements(np.uint64)]
 Ints = Annotated[NDArray[np.int64], _Elements(np.int64)]
 Floats = Annotated[NDArray[np.float64], _Elements(np.float64)]

@@ -75,7 +75,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
     choices = nodes * sum(table.bins for table in tables)
     plain = trees * (0.1 * depth + 1e-5 * rows) + nodes * 4e-7 * rows + 5e-5 * choices
     sent = rows * (650 * trees + 20 * nodes) + 2.5e5 * nodes + 2300 * choices
-    yield Cost(plain, 0, sent, 50 * depth * trees)
+    yield Cost(plain, 0, sent, 31 * depth * trees)
 
 
 def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> Iterator[Cost]:
