@@ -13,8 +13,9 @@ from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.learning.alone import linear_alone, margins_alone
 from unpooled.learning.binning import Binning, Columns
 from unpooled.models.averaged import PersonalModel
-from unpooled.models.evaluation import Evaluation, Trained
+from unpooled.models.evaluation import Evaluation
 from unpooled.models.outside import Portable, unpack
+from unpooled.models.quality import Trained
 from unpooled.models.saved import personal_path, read_saved
 from unpooled.models.schema import offsets
 from unpooled.models.trees import TreeModel, monotone_signs

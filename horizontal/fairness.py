@@ -9,7 +9,8 @@ from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
 from unpooled.learning.quality import metrics_of
-from unpooled.models.evaluation import SiloQuality, Spread, Trained
+from unpooled.models.evaluation import SiloQuality, Spread
+from unpooled.models.quality import Trained
 
 STEPS = Algorithm()
 # The mean and the spread are two more equations in the silos' own values, beside the pooled metric.

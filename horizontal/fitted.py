@@ -52,7 +52,7 @@ def finish(silos: Silos, model: M) -> M:
         quality = scores.quality(silos, model.objective, len(model.classes))
     except SiloLostError as error:
         return model.model_copy(update={"withheld": f"The holdout has no metrics. {error}"})
-    return model.model_copy(update={"quality": quality})
+    return model.model_copy(update={"on_holdout": quality})
 
 
 def margins(site: Site, model: Trees | Linear | Parametric, table: Table) -> Floats:

@@ -11,12 +11,12 @@ from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
 from unpooled.learning.losses import means
 from unpooled.learning.quality import Predicted, metrics_of
-from unpooled.models.evaluation import Group, Quality
+from unpooled.models.quality import Quality, bands_of
 from unpooled.specs import Objective
 
 STEPS = Algorithm(counting.STEPS)
 _RANGES = 500  # of prediction, at least, where there are rows enough
-_GROUPS = 10
+_BANDS = 10
 
 
 def predict(site: Site, objective: Objective, margins: Floats, name: str = "together") -> None:
@@ -56,16 +56,12 @@ def quality(silos: Silos, objective: Objective, classes: int, name: str = "toget
     ]
     # 2. Sum the errors, and the outcomes by range.
     errors, *ranges = silos.sum(_sums, name, edges)
-    # 3. Publish only metrics, and the ranges merged into a few groups.
+    # 3. Publish only metrics, and the ranges merged into a few bands.
     counts = ranges[0][0]
-    tenths = (np.cumsum(counts) - counts / 2) * _GROUPS // counts.sum()
+    tenths = (np.cumsum(counts) - counts / 2) * _BANDS // counts.sum()
     merged = np.add.reduceat(ranges[0], np.unique(tenths, return_index=True)[1], axis=1)
-    groups = [
-        Group(rows=int(rows), predicted=predicted / weight, observed=observed / weight)
-        for rows, weight, predicted, observed in merged.T.tolist()
-    ]
     metrics = metrics_of(objective, errors, ranges)
-    return Quality(rows=int(counts.sum()), metrics=metrics, groups=groups)
+    return Quality(rows=int(counts.sum()), metrics=metrics, bands=bands_of(objective, merged))
 
 
 @STEPS.step

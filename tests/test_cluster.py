@@ -127,7 +127,7 @@ def test_trees_are_the_same_to_the_last_bit(address, residents, tmp_path):
     ours, alone = both_ways(FitTrees(spec=spec, data=data), tables, address)
     assert residents == {0, 1}
     assert ours.model_dump_json(include=GROWN) == alone.model_dump_json(include=GROWN)
-    assert ours.quality.metrics == pytest.approx(alone.quality.metrics, rel=1e-12)
+    assert ours.metrics == pytest.approx(alone.metrics, rel=1e-12)
     kinds = {each.name: each.levels or each.kind for each in ours.columns.variables}
     assert (kinds["day"], kinds["land"]) == ("date", ["as", "eu", "na"])
 

@@ -8,19 +8,11 @@ import numpy as np
 
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import SpecError
+from unpooled.models.quality import Band, Quality, Tested, Trained
 from unpooled.party.receipt import Receipted
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class Band(Record):
-    """Held-out rows with similar scores."""
-
-    rows: int
-    predicted: float
-    observed: float
-    lift: float | None  # observed, over that of all held-out rows; None for regression
 
 
 class Population(Record):
@@ -39,7 +31,7 @@ class Population(Record):
         return np.asarray((now - then) * np.log(now / then))
 
 
-class Worth(Receipted):
+class Worth(Tested, Receipted):
     """Empty where there is no holdout. For several classes, a score is the largest probability."""
 
     metrics: dict[str, float] = {}  # on the holdout
@@ -50,23 +42,16 @@ class Worth(Receipted):
     psi: float | None = None  # of the holdout's scores against the training rows'
     importance_shares: dict[str, float] = {}  # by silo; empty for sealed trees
 
-    def quality(self) -> pd.DataFrame:
-        """Each held-out metric: alone, together, and the change."""
-        import pandas as pd
-
-        self._need_holdout()
-        table = pd.DataFrame({"alone": self.metrics_alone, "together": self.metrics})
-        table["change"] = table.together - table.alone
-        return table.dropna(axis=1, how="all").rename_axis("metric")
-
-    def calibration(self, *, alone: bool = False) -> pd.DataFrame:
-        """By tenth of the held-out scores, lowest first: rows, predicted, observed and lift."""
-        import pandas as pd
-
-        self._need_holdout()
-        bands = self.bands_alone if alone else self.bands
-        index = pd.RangeIndex(1, len(bands) + 1, name="band")
-        return pd.DataFrame([dict(band) for band in bands], index).dropna(axis=1, how="all")
+    def qualities(self) -> dict[Trained, Quality]:
+        found: dict[Trained, tuple[dict[str, float], list[Band]]] = {
+            "alone": (self.metrics_alone, self.bands_alone),
+            "together": (self.metrics, self.bands),
+        }
+        return {
+            how: Quality(rows=sum(band.rows for band in bands), metrics=metrics, bands=bands)
+            for how, (metrics, bands) in found.items()
+            if metrics
+        }
 
     def importance(self) -> pd.Series[float]:
         """Each silo's share."""
@@ -95,7 +80,3 @@ class Worth(Receipted):
             "psi": bands.psi_terms(bands.count(later)),
         }
         return pd.DataFrame(columns, pd.IntervalIndex.from_breaks(breaks, "left", "score"))
-
-    def _need_holdout(self) -> None:
-        if not self.metrics:
-            raise SpecError("Quality is measured on held-out rows: fit again with holdout=.")

@@ -8,8 +8,9 @@ from unpooled.arrays import Floats, Ints
 from unpooled.errors import DataError
 from unpooled.learning.local import Labels
 from unpooled.learning.metrics import metrics
+from unpooled.models.quality import Band, bands_of
 from unpooled.specs import Objective
-from unpooled.worth import Band, Population, Worth
+from unpooled.worth import Population, Worth
 from vertical.banding import merge_small, tenths
 
 
@@ -79,20 +80,6 @@ def _bands(
     band = _tenths(scores, min_rows)
     terms = np.ones(len(y)), weight, weight * scores, weight * y
     return bands_of(objective, np.array([np.bincount(band, term) for term in terms], np.float64))
-
-
-def bands_of(objective: Objective, sums: Floats) -> list[Band]:
-    """From (4, bands): rows, weight, and the weighted prediction and outcome."""
-    overall = sums[3].sum() / sums[1].sum() if objective in ("binary", "poisson") else 0
-    return [
-        Band(
-            rows=round(rows),
-            predicted=mean,
-            observed=seen,
-            lift=seen / overall if overall else None,
-        )
-        for rows, mean, seen in zip(sums[0], *sums[2:] / sums[1], strict=True)
-    ]
 
 
 def _population(scores: Floats, min_rows: int) -> Population:

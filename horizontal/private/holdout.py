@@ -13,7 +13,7 @@ from horizontal.private.survey import Survey
 from unpooled.arrays import Ints
 from unpooled.learning.losses import means
 from unpooled.learning.quality import Predicted, metrics_of
-from unpooled.models.evaluation import Group, Quality
+from unpooled.models.quality import Band, Quality
 from unpooled.specs import Objective
 
 STEPS = Algorithm()
@@ -35,7 +35,7 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
     if rows < _ENOUGH * deviation:
         withheld = "The holdout has no metrics, which noise would drown. Hold out more rows."
         return found.facts() | {"withheld": withheld}
-    groups = []
+    bands = []
     if objective == "binary":
         middles = means(objective, np.r_[_EDGES - 0.25, _EDGES[-1] + 0.25][None])
         y = np.repeat([0.0, 1.0], sums.shape[1])
@@ -45,8 +45,8 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
             objective, predicted.error_sums(), [np.array([counts] * 3 + [sums[1]])]
         )
         metrics["auc"] = min(1, metrics.get("auc", 0.5))
-        groups = [
-            Group(rows=round(count), predicted=middle, observed=min(max(positive / count, 0), 1))
+        bands = [
+            Band(rows=round(count), predicted=middle, observed=min(max(positive / count, 0), 1))
             for count, middle, positive in zip(counts, middles[0], sums[1], strict=True)
             if count > 5 * deviation
         ]
@@ -55,8 +55,8 @@ def facts(found: Survey, objective: Objective, held: bool) -> dict[str, Any]:
     else:
         absolute, square = np.maximum(sums[1:, 0], 0) / sums[0, 0]
         metrics = {"rmse": reach * math.sqrt(square), "mae": reach * absolute}
-    quality = Quality(rows=round(rows), metrics=metrics, groups=groups)
-    return found.facts(quality.rows) | {"quality": quality}
+    quality = Quality(rows=round(rows), metrics=metrics, bands=bands)
+    return found.facts(quality.rows) | {"on_holdout": quality}
 
 
 @STEPS.step

@@ -155,7 +155,7 @@ def test_the_roc_runs_through_points_of_the_true_curve(simulated):
         (
             "fit",
             '[neural_network]\nobjective = "binary"\n[strategy]\nkind = "fed_prox"\nrounds = 3\n',
-            ["Traffic", "is not linear", "Fit with a holdout", "strategy.mu: 0.01"],
+            ["Traffic", "is not linear", "Fit with holdout=", "strategy.mu: 0.01"],
         ),
         ("describe", "", ["<i>north", "Pearson", SCRIPT, "\\u001b]0;owned"]),
         ("cluster", "[clustering]\nclusters = 2\n", ["centroids", f"ward[{FORMULA}]"]),

@@ -97,7 +97,7 @@ def test_metrics_are_scikit_learns_on_the_pooled_rows(objective, kind, tmp_path)
 
     held = train[held_out(read(train), model.data, 0)]
     assert_close(dict(model.metrics), truth(objective, held.y, model.predict(held), held.w))
-    assert silos.evaluate(model).together == model.quality
+    assert silos.evaluate(model).together == model.on_holdout
 
 
 @pytest.mark.parametrize("rows", [45, 1000])
@@ -135,7 +135,7 @@ def test_alone_is_that_library_on_each_silos_own_rows(library, tmp_path):
         assert dict(table.alone) == pytest.approx(truth("binary", new.y, scores[-1]), rel=1e-5)
         assert dict(table.together) == pytest.approx(truth("binary", new.y, model.predict(new)))
     pooled = truth("binary", test.y, pd.concat(scores).sort_index())
-    assert_close(dict(found.summary().alone), pooled, 1e-5)
+    assert_close(dict(found.quality().alone), pooled, 1e-5)
     assert "own metrics" in found.learned()["analyst"]
 
 
@@ -149,7 +149,7 @@ def test_a_silo_of_one_outcome_and_no_levels_still_has_a_baseline(objective, lib
     model = silos.fit(
         spec, ["site_terms"], holdout=0.3, offset="o" if objective == "poisson" else None
     )
-    table = silos.evaluate(model, alone=library).summary()
+    table = silos.evaluate(model, alone=library).quality()
     loss = table.loc["log_loss" if model.classes else "rmse"]
     assert 0.4 * loss.together < loss.alone < 1.15 * loss.together
 
@@ -243,10 +243,10 @@ def test_from_a_job_file_over_real_processes(tmp_path):
         command("predict", job, files["s0"], "--out", tmp_path / "scores.csv")
         data = Horizontal(label="y", holdout=0.3)
         boosted = federation.fit(BoostedTrees("binary", n_estimators=5), data)
-        assert federation.evaluate(boosted, alone=None).together == boosted.quality
+        assert federation.evaluate(boosted, alone=None).together == boosted.on_holdout
 
     forest, found = (unpooled.load(tmp_path / name) for name in ("job.model.json", "found.json"))
-    assert found.together == forest.quality
+    assert found.together == forest.on_holdout
     scores = pd.read_csv(tmp_path / "scores.csv").score
     np.testing.assert_allclose(scores, forest.to_xgboost().predict(files["s0"]), atol=1e-5)
     threads = Threads(tmp_path, train=spread(frame, 4)).fit(boosted.spec, holdout=0.3)

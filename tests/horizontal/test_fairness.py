@@ -41,9 +41,8 @@ def test_the_spread_from_sums_is_that_of_the_silos_own_metrics():
         found, personal = simulation.evaluate(model, "test"), simulation.personal(model)
     table = found.fairness()
     assert list(table) == ["silos", "mean", "spread", "at_worst"]
-    assert (
-        list(table.loc["auc"].index) == list(found.summary()) == ["alone", "together", "personal"]
-    )
+    assert list(table.loc["auc"].index) == ["alone", "together", "personal"]
+    assert list(found.quality()) == ["alone", "together", "change", "personal"]
     for how, models in (("together", dict.fromkeys(silos, model)), ("personal", personal)):
         tests = [(silos[silo]["test"], models[silo]) for silo in silos]
         pairs = [(test.y == "yes", own.predict(test)) for test, own in tests]

@@ -357,7 +357,7 @@ def test_a_fit_that_loses_a_silo_in_the_holdout_has_no_metrics(step, monkeypatch
     table = pd.DataFrame({"x": np.arange(100) % 7, "y": np.arange(100) % 2})
     task = task_for(LinearModel("binary"), Horizontal(label="y", holdout=0.3), FedSGD(rounds=1))
     model = horizontal_support.run(task, dict.fromkeys(ALL[:4], table), policy=CONSENT)
-    assert model.quality is None
+    assert not model.metrics
     assert "A silo was lost or late" in model.withheld
 
 

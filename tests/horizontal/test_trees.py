@@ -255,7 +255,7 @@ def test_early_stopping_keeps_the_best_round():
     losses = model.history["holdout"]
     assert model.rounds == np.argmin(losses) + 1 == len(losses) - 3
     assert model.metrics["log_loss"] == pytest.approx(min(losses))
-    assert model.rows + model.quality.rows == 1000
+    assert model.rows + model.on_holdout.rows == 1000
 
 
 @pytest.mark.parametrize(

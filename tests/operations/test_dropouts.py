@@ -34,7 +34,7 @@ def submit(site, deadline=600):
 
 def silos_by_round(site, job):
     model = site.federation.fetch(job.id)
-    assert model.quality.metrics["auc"] > 0.8
+    assert model.metrics["auc"] > 0.8
     return model.history["silos"]
 
 

@@ -135,7 +135,7 @@ def fit(
         fitted.save(path)  # before anything else can fail
         if file.personalise:
             federation.personalise(fitted, **dict(file.personalise))
-        if file.evaluation and file.horizontal and (file.evaluation.dataset or fitted.quality):
+        if file.evaluation and file.horizontal and (file.evaluation.dataset or fitted.metrics):
             later.append(_evaluate(file, federation, fitted))
     for evaluation in later:
         evaluation.save(path.with_suffix(".evaluation.json"))

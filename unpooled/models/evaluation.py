@@ -1,10 +1,11 @@
-"""How well a model does on rows that it has not seen."""
+"""What a horizontal model, and a later evaluation of it, tell of its quality."""
 
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal
 
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.learned import WORDS
+from unpooled.models.quality import TRAINED, Quality, Tested, Trained
 from unpooled.models.saved import HorizontalResult, Saved
 from unpooled.specs import Objective
 from unpooled.tasks import Alone
@@ -12,49 +13,27 @@ from unpooled.tasks import Alone
 if TYPE_CHECKING:
     import pandas as pd
 
-Trained = Literal["alone", "together", "personal"]
-TRAINED: tuple[Trained, ...] = get_args(Trained)
 
-
-class Group(Record):
-    """Rows with like predictions. For several classes, those are of the likeliest class."""
-
-    rows: int
-    predicted: float
-    observed: float
-
-
-class Quality(Record):
-    rows: int
-    metrics: dict[str, float]
-    groups: list[Group]  # from the lowest predictions to the highest
-
-    def calibration(self) -> "pd.DataFrame":
-        import pandas as pd  # slow to import
-
-        return pd.DataFrame(map(dict, self.groups)).rename_axis("group")
-
-
-class Fitted(HorizontalResult):
+class Fitted(Tested, HorizontalResult):
     """What every horizontal model tells of its training."""
 
     id: str  # of the job, under which each silo keeps a copy
-    quality: Quality | None = None  # on the holdout
+    on_holdout: Quality | None = None
     withheld: str | None = None  # why a holdout has none
 
     @property
     def metrics(self) -> dict[str, float]:
-        return self.quality.metrics if self.quality else {}
+        return self.on_holdout.metrics if self.on_holdout else {}
 
-    def calibration(self) -> "pd.DataFrame":
-        """Mean prediction and outcome on the holdout, in up to ten groups of rows."""
-        if self.quality is None:
-            raise SpecError(self.withheld or "No rows were held out. Fit with holdout=.")
-        return self.quality.calibration()
+    def qualities(self) -> dict[Trained, Quality]:
+        return {"together": self.on_holdout} if self.on_holdout else {}
+
+    def why_untested(self) -> str:
+        return self.withheld or super().why_untested()
 
     def learned(self) -> dict[str, str]:
         learned = super().learned()
-        if self.quality:
+        if self.on_holdout:
             learned[self.driver] += f" On the holdout, {WORDS[Evaluation.task].leader}."
         return learned
 
@@ -78,7 +57,7 @@ class Spread(Record):
     worst_silo: str | None = None
 
 
-class Evaluation(HorizontalResult):
+class Evaluation(Tested, HorizontalResult):
     kind: Literal["evaluation"] = "evaluation"
     task = "evaluate"
 
@@ -100,16 +79,8 @@ class Evaluation(HorizontalResult):
     def metrics_alone(self) -> dict[str, float]:
         return self.alone.metrics if self.alone else {}
 
-    def summary(self) -> "pd.DataFrame":
-        """By metric, over the pooled rows: alone, together and personal."""
-        import pandas as pd
-
-        found = {how: each.metrics for how in TRAINED if (each := getattr(self, how))}
-        return pd.DataFrame(found).rename_axis("metric")
-
-    def calibration(self) -> "pd.DataFrame":
-        """Mean prediction and outcome, in up to ten groups of rows."""
-        return self.together.calibration()
+    def qualities(self) -> dict[Trained, Quality]:
+        return {how: each for how in TRAINED if (each := getattr(self, how))}
 
     def fairness(self) -> "pd.DataFrame":
         """By metric and model, over the silos: mean, spread, and the worst or a bound on it."""

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from unpooled.models.averaged import AveragedModel
-from unpooled.models.evaluation import Evaluation, Fitted, Group, Quality, SiloQuality
+from unpooled.models.evaluation import Evaluation, Fitted, SiloQuality
+from unpooled.models.quality import Quality, Tested
 from unpooled.report.parts import Absent, Chart, Part, Table, spell
 from unpooled.tasks import VerticalFit, VerticalResult
 
@@ -22,25 +23,13 @@ _METRICS = {  # each one's name in a sentence, whether more is better, and what 
     "rmse": ("RMSE", False, "the root of the mean squared error"),
     "mae": ("MAE", False, "the mean size of an error"),
 }
-_NO_HOLDOUT = "Quality is measured on held-out rows, and this job had none. Fit with a holdout."
 
 
 def _qualities(result: object) -> dict[str, Quality]:
-    """By the model's name. The joint one is "together"."""
-    found: dict[str, Quality | None] = {}
-    if isinstance(result, VerticalResult):
-        for name, metrics, bands in (
-            (f"{result.overlap.label_holder} alone", result.metrics_alone, result.bands_alone),
-            ("together", result.metrics, result.bands),
-        ):
-            groups = [Group(**band.model_dump(exclude={"lift"})) for band in bands]
-            found[name] = Quality(rows=result.holdout_rows, metrics=metrics, groups=groups)
-    elif isinstance(result, Evaluation):
-        found = {"each silo alone": result.alone, "together": result.together}
-        found["personal"] = result.personal
-    elif isinstance(result, Fitted):
-        found = {"together": result.quality}
-    return {name: each for name, each in found.items() if each and each.metrics}
+    """By the model's name in a report, which says who is alone."""
+    found = result.qualities() if isinstance(result, Tested) else {}
+    who = result.overlap.label_holder if isinstance(result, VerticalResult) else "each silo"
+    return {f"{who} alone" if how == "alone" else how: q for how, q in found.items() if q.metrics}
 
 
 def answer(result: object) -> str | None:
@@ -63,16 +52,16 @@ def answer(result: object) -> str | None:
 
 
 def metrics(result: object) -> Iterator[Part]:
-    if not (found := _qualities(result)):
-        if isinstance(result, SiloQuality):
-            yield Table(pd.DataFrame(result.metrics).rename_axis("metric"))
-        elif isinstance(result, VerticalResult | Fitted):
-            yield Absent(getattr(result, "withheld", None) or _NO_HOLDOUT)
+    if isinstance(result, SiloQuality):
+        yield Table(pd.DataFrame(result.metrics).rename_axis("metric"))
+    if not isinstance(result, Tested):
         return
-    table = pd.DataFrame({name: each.metrics for name, each in found.items()})
-    table = table.reindex(list(found["together"].metrics)).rename_axis("metric")
-    if compared := table.columns[0] != "together":
-        table.insert(2, "change", table["together"] - table.iloc[:, 0])
+    if not (found := _qualities(result)):
+        yield Absent(result.why_untested())
+        return
+    table = result.quality()
+    compared = "alone" in table
+    table = table.rename(columns={"alone": next(iter(found))})
     table["better"] = ["higher" if _METRICS[metric][1] else "lower" for metric in table.index]
     table["meaning"] = [_METRICS[metric][2] for metric in table.index]
     yield Table(table, extras=["meaning"])
@@ -121,7 +110,7 @@ def curves(result: Any) -> Iterator[Part]:
         diagonal=True,
     )
     yield "The joint model's groups, from the lowest predictions to the highest:"
-    yield Table(groups["together"].rename(lambda place: place + 1), bar="observed")
+    yield Table(groups["together"], bar="observed")
 
 
 def _roc(groups: pd.DataFrame) -> tuple[Any, Any]:

@@ -7,11 +7,12 @@ from unpooled.arrays import Floats, Record
 from unpooled.learning.losses import means, one_vs_rest
 from unpooled.learning.quality import metrics_of
 from unpooled.models.pieces import LinearPiece
+from unpooled.models.quality import Band, bands_of
 from unpooled.specs import LinearModel, Objective
 from unpooled.tables import Table
-from unpooled.worth import Band, Worth
+from unpooled.worth import Worth
 from vertical.banding import tenths
-from vertical.holdout_report import bands_of, holdout_report, population_of
+from vertical.holdout_report import holdout_report, population_of
 from vertical.linear import blind_scores
 from vertical.linear.blind_scores import BANDS, HeldOut
 from vertical.linear.design import Design
