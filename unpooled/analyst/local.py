@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 import tomli_w
 from filelock import FileLock, Timeout
 
+from unpooled.analyst import progress
 from unpooled.errors import DataError, SpecError, StoppedError
 from unpooled.files import write_private
 from unpooled.party.certificates import LOCAL, Subject, certify, found
@@ -47,7 +48,8 @@ def provisioned(
     budgets: Mapping[str, Budget],
 ) -> Iterator[Path]:
     """A folder for each party. Identities, logs and model pieces of an earlier run are kept."""
-    check_silos(names := list(silos))
+    check_silos(silos)
+    names = list(silos)
     with ExitStack() as cleanup:
         if home is None:
             home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="unpooled-"))
@@ -60,10 +62,15 @@ def provisioned(
         yield root
 
 
-def check_silos(names: list[str]) -> None:
-    check_names("silo", names)
-    distinct = {name.lower() for name in names} - {ANALYST, COORDINATOR}
-    if not 0 < len(distinct) == len(names) <= MAX_SILOS:
+def check_silos(silos: object) -> None:
+    if not isinstance(silos, Mapping):
+        raise SpecError(
+            'Give each silo\'s table by name, as in {"bank": "bank.csv", "shop": frame}. '
+            "unpooled.simulation.split(frame, 3) makes that from one table."
+        )
+    check_names("silo", silos)
+    distinct = {name.lower() for name in silos} - {ANALYST, COORDINATOR}
+    if not 0 < len(distinct) == len(silos) <= MAX_SILOS:
         raise SpecError(
             f"Give 1 to {MAX_SILOS} silos, with names that differ in more than letter case "
             f"and are neither {ANALYST!r} nor {COORDINATOR!r}."
@@ -152,16 +159,9 @@ def running(home: Path, silos: list[str], connection: Connection) -> Iterator[No
     try:
         for name in (COORDINATOR, *silos):
             processes[name] = _start("coordinator" if name == COORDINATOR else "silo", home / name)
-        deadline, waiting = time.monotonic() + _START_SECONDS, set(processes)
-        while waiting:
-            time.sleep(0.02)
-            for name, process in processes.items():
-                if process.poll() is not None or (name in waiting and time.monotonic() > deadline):
-                    lines = (home / name / "log.txt").read_text(errors="replace").splitlines()
-                    raise StoppedError(f"{name} did not start. Its log ends: {''.join(lines[-1:])}")
-            with suppress(StoppedError):
-                members = connection.call("ListMembers", Empty()).members
-                waiting = set(silos) - {member.name for member in members if member.connected}
+        with progress.counting() as show:
+            for up in _arrivals(home, processes, connection):
+                show("starting", up, len(processes))
         yield
     finally:
         for process in reversed(processes.values()):
@@ -169,6 +169,23 @@ def running(home: Path, silos: list[str], connection: Connection) -> Iterator[No
                 process.communicate(timeout=_STOP_SECONDS)  # closes its tether
             process.kill()
             process.wait()
+
+
+def _arrivals(
+    home: Path, processes: dict[str, subprocess.Popen[bytes]], connection: Connection
+) -> Iterator[int]:
+    """How many parties are up, again and again until all are."""
+    deadline, waiting = time.monotonic() + _START_SECONDS, set(processes)
+    while waiting:
+        yield len(processes) - len(waiting)
+        time.sleep(0.02)
+        for name, process in processes.items():
+            if process.poll() is not None or (name in waiting and time.monotonic() > deadline):
+                lines = (home / name / "log.txt").read_text(errors="replace").splitlines()
+                raise StoppedError(f"{name} did not start. Its log ends: {''.join(lines[-1:])}")
+        with suppress(StoppedError):
+            members = connection.call("ListMembers", Empty()).members
+            waiting = set(processes) - {COORDINATOR, *(m.name for m in members if m.connected)}
 
 
 def _start(program: str, folder: Path) -> subprocess.Popen[bytes]:

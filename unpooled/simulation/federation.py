@@ -67,7 +67,7 @@ class Simulation(Federation):
         policy: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> None:
-        local.check_silos(list(silos))
+        local.check_silos(silos)
         self._policy = Policy(**{"disclosures": get_args(Disclosure), **(policy or {})})
         self._faults: dict[str, Fault] = {}
         self._seed = seed
