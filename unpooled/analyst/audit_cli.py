@@ -1,8 +1,6 @@
 """`unpooled audit`: the compliance officer's commands."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,10 +9,9 @@ import typer
 from unpooled.analyst import display, progress
 from unpooled.errors import AuditError
 from unpooled.party import program
-from unpooled.party.audit.chain import Progress, VerifiedLog
+from unpooled.party.audit.chain import VerifiedLog
 from unpooled.party.audit.export import export as export_logs
 from unpooled.party.audit.verify import verify as verify_logs
-from unpooled.wire import federation_pb2 as pb
 
 audit = program.program(
     "Verify and export audit logs.",
@@ -31,7 +28,7 @@ Paths = Annotated[
 def verify(paths: Paths, as_json: program.AsJson = False) -> None:
     """Check each log's chain, signatures and end, and the logs against each other."""
     try:
-        with _showing() as tell:
+        with progress.counting() as tell:
             logs = verify_logs(paths, tell)
     except AuditError as error:
         if not as_json:
@@ -51,18 +48,10 @@ def export(
     job: Annotated[str | None, typer.Option(help="Only the job whose id begins so.")] = None,
 ) -> None:
     """Verify the logs, then write them out for a spreadsheet or for a person to read."""
-    with _showing() as tell:
+    with progress.counting() as tell:
         logs = export_logs(paths, out, job, tell)
     _show(logs)
     display.say(f"Saved {out}.")
-
-
-@contextmanager
-def _showing() -> Iterator[Progress]:
-    with progress.showing() as show:
-        yield lambda stage, done, total: show(
-            pb.Status(progress=pb.Progress(stage=stage, done=done, total=total))
-        )
 
 
 def _summary(log: VerifiedLog) -> dict[str, object]:

@@ -173,7 +173,7 @@ class JobHandle:
         with suppress(UnreachableError, StorageError):  # The next job's witness covers this one.
             self._analyst.witness(self._connection)
         if isinstance(result, Receipted):
-            receipt = Receipt(job=self.id, heads=heads, learned=learned(self.submitted().task))
+            receipt = Receipt(job=self.id, heads=heads, learned=learned(submitted.task))
             return result.model_copy(update={"receipt": receipt})
         return result
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from unpooled.text import printable
-from unpooled.wire.federation_pb2 import Status
+from unpooled.wire.federation_pb2 import Progress, Status
 
 _LOG_SECONDS = 30
 
@@ -53,6 +53,15 @@ def showing() -> Iterator[Callable[[Status], None]]:
     outlet = _notebook if console.is_jupyter else _bar if console.is_terminal else _log
     with outlet() as draw:
         yield lambda status: draw(pace.words(status, time.monotonic()), status)
+
+
+@contextmanager
+def counting() -> Iterator[Callable[[str, int, int], None]]:
+    """For work that is no job: give it the stage, the steps done, and their total."""
+    with showing() as show:
+        yield lambda stage, done, total: show(
+            Status(progress=Progress(stage=stage, done=done, total=total))
+        )
 
 
 @contextmanager
