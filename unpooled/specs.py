@@ -181,16 +181,21 @@ class RandomForest(_Unboosted):
         def __init__(self, objective: Objective, **settings: Any) -> None: ...
 
 
-def _tree_kind(spec: Any) -> Any:
-    fields = spec if isinstance(spec, dict) else getattr(spec, "__dict__", {})
-    return fields.get("kind", "boosted_trees")
+def by_kind(default: str) -> Discriminator:
+    """For a union of specs, of which one has no `kind`."""
+
+    def kind(spec: Any) -> Any:
+        fields = spec if isinstance(spec, dict) else getattr(spec, "__dict__", {})
+        return fields.get("kind", default)
+
+    return Discriminator(kind)
 
 
 TreeSpec = Annotated[
     Annotated[BoostedTrees, Tag("boosted_trees")]
     | Annotated[RandomForest, Tag("random_forest")]
     | Annotated[DecisionTree, Tag("decision_tree")],
-    Discriminator(_tree_kind),
+    by_kind("boosted_trees"),
 ]
 
 
@@ -263,14 +268,9 @@ class Scorecard(Spec):
             raise SpecError("A scorecard has no line for an offset. Leave out offset=.")
 
 
-def _linear_kind(spec: Any) -> Any:
-    fields = spec if isinstance(spec, dict) else getattr(spec, "__dict__", {})
-    return fields.get("kind", "linear_model")
-
-
 LinearSpec = Annotated[
     Annotated[LinearModel, Tag("linear_model")] | Annotated[Scorecard, Tag("scorecard")],
-    Discriminator(_linear_kind),
+    by_kind("linear_model"),
 ]
 
 

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import Field, JsonValue, Tag, model_validator
 
 from unpooled.errors import SpecError
-from unpooled.specs import LinearModel, Name, Objective, Share, Spec
+from unpooled.specs import LinearModel, Name, Objective, Share, Spec, by_kind
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]  # picks the holdout, the silos and the batches
 
@@ -54,17 +54,12 @@ class PlugInModel(_Settings):
     seed: Seed = 0
 
 
-def _model_kind(spec: Any) -> Any:
-    fields = spec if isinstance(spec, dict) else getattr(spec, "__dict__", {})
-    return fields.get("kind", "linear_model")
-
-
 AveragedSpec = Annotated[
     Annotated[LinearModel, Tag("linear_model")]
     | Annotated[LinearSVM, Tag("linear_svm")]
     | Annotated[NeuralNetwork, Tag("neural_network")]
     | Annotated[PlugInModel, Tag("plug_in_model")],
-    Discriminator(_model_kind),
+    by_kind("linear_model"),
 ]
 
 
