@@ -177,3 +177,9 @@ def test_names_that_differ_only_in_case_need_their_exact_spelling(saved):
     assert (table.find(" AB"), table.find("c")) == ("AB", None)
     with pytest.raises(DataError, match="could mean"):
         table.find("Ab")
+
+
+def test_all_ids_and_notes_are_named_at_once():
+    frame = pd.DataFrame({"case_no": range(50), "notes": [f"a note {n}" for n in range(50)]})
+    with pytest.raises(DataError, match=r"'case_no' looks like an id.* goes for 'notes'"):
+        learn_features(read(frame), list(frame))

@@ -14,6 +14,7 @@ from unpooled.tables.table import Feature as Feature
 from unpooled.tables.table import Table
 
 MAX_LEVELS = 255
+_MOST_NAMED = 10
 
 _SAVED_INDEX = re.compile(r"unnamed: 0(\.\d+)?|__index_level_\d+__", re.IGNORECASE)
 _UNNAMED = re.compile(r"unnamed: \d+", re.IGNORECASE)
@@ -44,7 +45,7 @@ def learn_features(
 ) -> list[Feature]:
     """Levels come from this table's rows; a column's type, from all rows of its source."""
     codes = table.header.select(categorical)
-    features = []
+    features, ids = [], []
     for name in names:
         column = table.column(name)
         declared = column.name in codes
@@ -54,12 +55,17 @@ def learn_features(
         else:
             looks_like_id = typed.kind == "number" and _serial_numbers(name, typed.values)
         if looks_like_id:
-            raise DataError(
-                f"Column {name!r} looks like an id or free text, from which a model learns "
-                "nothing that holds for new rows. Name it in exclude=."
-            )
+            ids.append(repr(name))
+            continue
         levels = None if typed else _common_levels(table, name, min_rows)
         features.append(Feature(name=name, levels=levels))
+    if ids:
+        raise DataError(
+            f"Column {ids[0]} looks like an id or free text, from which a model learns "
+            "nothing that holds for new rows. Name it in exclude=."
+            + f" The same goes for {', '.join(ids[1:_MOST_NAMED])}."
+            * (len(ids) > 1)
+        )
     return features
 
 
