@@ -92,7 +92,8 @@ def test_gaps_categories_and_scales_need_no_setup(tmp_path, objective, layout):
     if objective == "regression":
         np.testing.assert_allclose(summary.std_err, truth.std_err, rtol=1e-4)
     else:
-        assert summary.std_err.isna().all()
+        assert "std_err" not in summary
+        assert summary.notna().all(axis=None)
         assert summary.note.str.contains("no standard errors").all()
     np.testing.assert_allclose(joint.scores()[0], model.predict(frame), rtol=1e-9, atol=1e-12)
 

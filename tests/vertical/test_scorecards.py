@@ -27,7 +27,8 @@ def bins_of(card):
     table, found = card.summary().drop("base points").reset_index(), {}
     for name, labels in table.groupby("column")["bin"]:
         if FRAME[name].dtype.kind in "if":
-            labels = labels.iloc[1:]
+            assert ("missing" in set(labels)) == FRAME[name].hasnans
+            labels = labels[labels != "missing"]
             edges = [float(label[1:].split(",")[0]) for label in labels]
             cut = pd.cut(FRAME[name], [*edges, np.inf], right=False, labels=labels.tolist())
             found[name] = cut.astype(object).fillna("missing")

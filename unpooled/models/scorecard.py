@@ -59,12 +59,13 @@ class Card(Record):
         return [line.variable.name for line in self.lines]
 
     def summary(self) -> "pd.DataFrame":
-        """The table of points, by column and bin."""
+        """The table of points, by column and bin. A gap has a line only if it gets points."""
         import pandas as pd  # slow to import
 
         rows = [] if self.base is None else [("base points", "", self.base)]
         for name, line in zip(self.names, self.lines, strict=True):
-            rows += [(name, *entry) for entry in zip(line.labels, line.points, strict=True)]
+            entries = [(name, *entry) for entry in zip(line.labels, line.points, strict=True)]
+            rows += entries if line.points[0] else entries[1:]
         return pd.DataFrame(rows, columns=["column", "bin", "points"]).set_index("column")
 
     def assess(self, table: "Table") -> tuple[Ints, Ints]:

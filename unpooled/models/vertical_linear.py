@@ -23,7 +23,8 @@ class Part(Linear):
     def summary(self, confidence: float = 0.95) -> "pd.DataFrame":
         table = super().summary(confidence)
         if np.isnan(self.std_errors).all():
-            table["note"] = table["note"].replace("", NO_STD_ERRORS)
+            table = table.filter(regex="^(coef|.*_ratio|note)$")
+            return table.assign(note=table["note"].replace("", NO_STD_ERRORS))
         return table
 
 

@@ -41,6 +41,8 @@ def coefficients(result: Any) -> Iterator[Part]:
         if "points" in table and table["bin"].iloc[0] == "":  # it would dwarf the other bars
             yield f"Every row starts with {table.points.iloc[0]:,} base points. More is less risk."
             table = table[1:]
+        if "points" in table:
+            yield "A gap or a level that has no line here gets no points."
         notes = table.pop("note") if "note" in table else pd.Series()
         table = table.drop(columns=table.filter(regex="^(statistic|.*_ratio_)").columns)
         extras = list(table.filter(regex="^ci_|_ratio$"))
