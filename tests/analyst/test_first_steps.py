@@ -7,8 +7,8 @@ from unittest.mock import Mock
 import pandas as pd
 import pytest
 
-from unpooled import errors
-from unpooled.analyst import drafting, jobs_cli
+from unpooled import Federation, errors
+from unpooled.analyst import drafting, jobs_cli, progress
 from unpooled.analyst.jobfile import JobFile
 from unpooled.analyst.progress import Pace
 from unpooled.errors import SpecError
@@ -23,12 +23,12 @@ ROWS = pd.DataFrame({"id": range(200), "x": 1.5}).assign(
 
 @pytest.fixture
 def draft(tmp_path):
-    def draft(frames, **data):
+    def draft(frames, kind="boosted_trees", trees=None, **data):
         files = [tmp_path / f"site {number}" / "export.csv" for number in range(len(frames))]
         for file, frame in zip(files, frames, strict=True):
             file.parent.mkdir(exist_ok=True)
             frame.to_csv(file, index=False)
-        return drafting.draft(files, "boosted_trees", None, {"holdout": 0.2} | data)
+        return drafting.draft(files, kind, None, {"holdout": 0.2} | data, trees)
 
     return draft
 
@@ -51,6 +51,25 @@ def test_the_label_tells_the_objective_and_the_headers_the_layout(draft, label, 
 def test_what_cannot_be_guessed_is_asked(draft, label, advice):
     with pytest.raises(SpecError, match=advice):
         draft([ROWS, ROWS[["id"]]], label=label)
+
+
+def test_fewer_trees_can_be_asked_for(draft):
+    spec = draft([ROWS, ROWS[["id"]]], trees=3, label="two", id=["id"])["boosted_trees"]
+    assert (spec["n_estimators"], spec["max_depth"]) == (3, 4)
+    with pytest.raises(SpecError, match="--trees is for"):
+        draft([ROWS] * 3, "linear_model", 3, label="two")
+
+
+@pytest.mark.parametrize("silos", ["bank.csv", ["bank.csv", "shop.csv"], ROWS])
+def test_silos_need_names(silos):
+    with pytest.raises(SpecError, match="table by name"):
+        Federation.local(silos)
+
+
+def test_a_start_shows_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_LOG_SECONDS", -1)
+    Federation.local({"bank": ROWS}).close()
+    assert "Starting: 0 of 2" in capsys.readouterr().err
 
 
 def test_a_drafted_job_overwrites_nothing(draft, tmp_path, monkeypatch):

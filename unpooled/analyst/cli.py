@@ -82,6 +82,7 @@ def train(
         Objective | None,
         typer.Option(metavar="NAME", help="binary, multiclass, regression or poisson."),
     ] = None,
+    trees: Annotated[int | None, typer.Option(min=1, help="Fewer are quicker.")] = None,
     positive: Annotated[str | None, typer.Option(help="The class whose chance is scored.")] = None,
     exclude: Names = None,
     categorical: Names = None,
@@ -92,11 +93,14 @@ def train(
     """From your own files to a model and its report, with a job file to go on from."""
     data = {"label": label, "id": id, "positive": positive, "exclude": exclude}
     given = {key: value for key, value in (data | {"categorical": categorical}).items() if value}
-    drafted = drafting.draft(files, kind, objective, given | {"holdout": holdout})
+    drafted = drafting.draft(files, kind, objective, given | {"holdout": holdout}, trees)
     if min_silos:
         drafted["policy"] = {"min_silos": min_silos}
     elif "horizontal" in drafted and len(files) == 2:
-        raise SpecError("Two silos can work out each other's sums. To allow it, add --min-silos 2.")
+        raise SpecError(
+            "These files are taken to hold different people, and summed. But two silos can "
+            "work out each other's sums. To allow it, add --min-silos 2."
+        )
     job = drafting.write(drafted, out)
     try:
         fit(job, report=job.with_name("report.html"))

@@ -22,14 +22,23 @@ _VERTICAL_TREES = {"n_estimators": 30, "max_depth": 4, "learning_rate": 0.25}
 
 
 def draft(
-    files: list[Path], kind: str, objective: Objective | None, data: dict[str, Any]
+    files: list[Path],
+    kind: str,
+    objective: Objective | None,
+    data: dict[str, Any],
+    trees: int | None = None,
 ) -> dict[str, Any]:
     """`data` has the label and the holdout. Whether the job is vertical shows in the headers."""
     from unpooled.tables import read  # slow to import
     from unpooled.tables.cells import fold
 
     if len(files) < 2:
-        raise SpecError("Name two or more files: one for each silo.")
+        raise SpecError(
+            "Name two or more files: one for each silo. To cut one table into silos, give "
+            "`unpooled fit` a job file with a `table` in [simulation]."
+        )
+    if trees and kind not in ("boosted_trees", "random_forest"):
+        raise SpecError(f"--trees is for boosted_trees and random_forest, not a {kind}.")
     label, ids = data["label"], data.pop("id", [])
     tables = [read(file, only=[label]) for file in files]
     headers = [set(map(fold, table.names)) for table in tables]
@@ -39,9 +48,11 @@ def draft(
     spec: dict[str, Any] = {}
     if kind != "scorecard":
         spec["objective"] = objective or _objective(labelled, label)
+    if trees:
+        spec["n_estimators"] = trees
     job: dict[str, Any] = {"silos": dict(zip(_silo_names(files), files, strict=True))}
     if ids and any(header != headers[0] for header in headers):
-        spec |= _VERTICAL_TREES if kind == "boosted_trees" else {}
+        spec = _VERTICAL_TREES | spec if kind == "boosted_trees" else spec
         return job | {"vertical": {"id": ids} | data, kind: spec}
     if len(labelled) < len(tables):
         shared = ", ".join(sorted(set.intersection(*headers))[:5]) or "no column"
