@@ -20,6 +20,7 @@ from unpooled.errors import SpecError
 from unpooled.party.audit.verify import verify
 from unpooled.report.outline import outline
 from unpooled.report.parts import Chart
+from unpooled.simulation import Simulation
 
 SCRIPT = "</td><script>document.title='run'</script><img src=x onerror=alert(1)>"
 TERMINAL = "[bold]\x1b]0;owned\x07$\\frac{$ {{ 7 * 7 }}"
@@ -165,6 +166,29 @@ def test_each_kind_of_job_has_a_job_file_and_a_report(simulated, name, tables, e
     printed, text = simulated(name, tables)
     assert [words for words in expected if words not in text] == []
     assert "What each party learned" in printed
+
+
+def test_where_base_rates_differ_the_report_points_to_a_remedy_that_works(tmp_path):
+    frame, random = table(1800).drop(columns=["id", LABEL]), np.random.default_rng(1)
+    frame["y"] = frame[SCRIPT] + 2 * (frame.index % 3 - 1) + random.logistic(size=1800) > 0
+    data = unpooled.Horizontal(label="y", holdout=0.3)
+    with Simulation({f"s{n}": frame[n::3] for n in range(3)}) as silos:
+        model, other = (
+            silos.fit(unpooled.BoostedTrees("binary", n_estimators=n), data) for n in (9, 1)
+        )
+        found = silos.evaluate(model)
+        silos.personalise(model, 20)
+        mended = silos.evaluate(model)
+    assert found.quality().change["auc"] < -0.1
+    assert mended.quality().personal["auc"] > found.metrics["auc"] + 0.1
+    assert "base rates differ" in found._repr_html_()
+    assert "base rates differ" not in mended._repr_html_()
+    assert model.quality().equals(found.quality()[["together"]])
+    assert list(model.calibration()) == ["rows", "predicted", "observed", "lift"]
+    with pytest.raises(SpecError, match="no model trained alone"):
+        model.calibration(alone=True)
+    with pytest.raises(SpecError, match="different models"):
+        other.report(tmp_path / "report.html", found)
 
 
 def test_a_private_job_states_its_promise_and_its_file_runs_no_other(simulated):

@@ -26,6 +26,7 @@ from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear, Linear
 from unpooled.models.pieces import Released, Whole
+from unpooled.models.saved import fit_id
 from unpooled.models.scorecard import points_frame
 from unpooled.models.trees import HorizontalTrees, TreeModel, Trees
 from unpooled.party.config import Config
@@ -281,7 +282,8 @@ class Federation:
         """
         silos = tuple(self._pinned())
         task = evaluating.plan(self.folder, silos, model, data, alone, by_silo)
-        return self._run(task, task.data.silos, Evaluation)
+        found = self._run(task, task.data.silos, Evaluation)
+        return found.model_copy(update={"origin": fit_id(model)})
 
     @overload
     def release(self, model: VerticalLinear, to: str | None = None) -> Whole: ...
@@ -294,9 +296,9 @@ class Federation:
         check_names("silo", [to := to or model.overlap.label_holder])
         if isinstance(model, VerticalModel):
             task = ReleaseTrees(model=model.id, disclosure=model.data.disclosure, to=to)
-            return self._run(task, model.silos, TreeModel)
+            return self._run(task, model.silos, TreeModel).model_copy(update={"origin": model.id})
         released = self._run(ReleaseLinear(model=model.id, to=to), model.silos, Released)
-        return released.model.model_copy(update={"receipt": released.receipt})
+        return released.model.model_copy(update={"receipt": released.receipt, "origin": model.id})
 
     def transfer(
         self, spec: LinearSpec, data: Vertical, *, to: str

@@ -20,6 +20,7 @@ class Saved(Receipted):
     """Each subclass has a `kind` of its own, by which `unpooled.load` knows it."""
 
     format: Literal[1] = 1
+    origin: str | None = None  # on the analyst's release or evaluation: the id of the model's fit
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         """Without the trees, histories and tables, which would fill a screen."""
@@ -81,6 +82,12 @@ class HorizontalResult(Saved):
         if len(self.silos) == 2:
             parties[others] += " With two silos, each can work out the other's part of any result."
         return parties | {"analyst": "This result."}
+
+
+def fit_id(result: Any) -> str | None:
+    """Of the model that a result is, or is about, where that is known."""
+    own = None if getattr(result, "kind", None) == "evaluation" else getattr(result, "id", None)
+    return getattr(result, "origin", None) or own
 
 
 def personal_path(models: Path, model_id: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from unpooled.errors import SpecError
-from unpooled.models.saved import HorizontalResult, Saved
+from unpooled.models.saved import HorizontalResult, Saved, fit_id
 from unpooled.party.audit.words import settings
 from unpooled.report import findings, quality
 from unpooled.report.parts import Absent, Part, Report, Section, Table, listed
@@ -77,6 +77,11 @@ def outline(results: Sequence[Saved]) -> Report:
     """Of the first result, with what later jobs on it found, such as an evaluation or a release."""
     if not all(isinstance(result, Saved) for result in results):
         raise SpecError("A report takes results that can be saved: models, evaluations and such.")
+    if len(set(map(fit_id, results)) - {None}) > 1:
+        raise SpecError(
+            "These results are of different models. Give one model, with its own evaluation, "
+            "release or pieces."
+        )
     sections = []
     for title, fill, brief in _FINDINGS:
         if filled := [parts for result in results[::-1] if (parts := list(fill(result)))]:

@@ -1,4 +1,4 @@
-"""The sections on how good a model is. They rest on groups of rows, never on one row's score."""
+"""The sections on how good a model is. They rest on bands of rows, never on one row's score."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,13 +16,18 @@ _METRICS = {  # each one's name in a sentence, whether more is better, and what 
     "auc": ("AUC", True, "how often a positive row outscores a negative one"),
     "ks": ("KS", True, "the widest gap between the two classes' scores"),
     "accuracy": ("accuracy", True, "how often the likeliest class is right"),
-    "lift": ("lift", True, "the top group's outcome, over that of all rows"),
+    "lift": ("lift", True, "the top band's outcome, over that of all rows"),
     "log_loss": ("log loss", False, "the surprise at what came true"),
     "brier": ("Brier score", False, "the probabilities' mean squared error"),
     "deviance": ("deviance", False, "the counts' mean Poisson deviance"),
     "rmse": ("RMSE", False, "the root of the mean squared error"),
     "mae": ("MAE", False, "the mean size of an error"),
 }
+_BASE_RATES = (
+    "Alone wins here. A common cause is that the silos' base rates differ: a silo's own model "
+    "knows its rate, and the joint one cannot tell where a row is from. To have both, personalise "
+    "boosted trees ([personalise] in a job file), give a linear model site_terms, or use Ditto."
+)
 
 
 def _qualities(result: object) -> dict[str, Quality]:
@@ -68,8 +73,10 @@ def metrics(result: object) -> Iterator[Part]:
     if isinstance(result, Evaluation) and result.library:
         trained = "a linear model" if result.library == "linear" else result.library
         yield f"Alone, each silo trained {trained} on its own rows, and scored its own."
+        if not result.personal and _loses_alone(result):
+            yield _BASE_RATES
     if isinstance(result, Fitted) and result.privacy:
-        yield "These figures carry noise, and so do the groups, of which the smallest are left out."
+        yield "These figures carry noise, and so do the bands, of which the smallest are left out."
     elif compared:
         yield "A small change, or one on few rows, may be chance."
     elif isinstance(result, VerticalResult):
@@ -80,43 +87,49 @@ def metrics(result: object) -> Iterator[Part]:
         yield f"Population stability index, held-out against training scores: {result.psi:.3f}."
 
 
+def _loses_alone(result: Evaluation) -> bool:
+    metric, joint = next(iter(result.metrics.items()))
+    gain = joint - result.metrics_alone.get(metric, joint)
+    return gain < 0 if _METRICS[metric][1] else gain > 0
+
+
 def curves(result: Any) -> Iterator[Part]:
     if not (found := _qualities(result)):
         if isinstance(result, VerticalResult | Fitted):
             yield Absent("Both need held-out rows.")
         return
-    groups = {name: each.calibration() for name, each in found.items()}
-    if (count := len(groups["together"])) < 2:
-        yield Absent("Both need two or more groups of held-out rows, and this result has fewer.")
+    bands = {name: each.calibration() for name, each in found.items()}
+    if (count := len(bands["together"])) < 2:
+        yield Absent("Both need two or more bands of held-out rows, and this result has fewer.")
         return
     objective = result.objective if isinstance(result, Evaluation) else result.spec.objective
-    if objective == "binary" and 0 < groups["together"].observed.mean() < 1:
+    if objective == "binary" and 0 < bands["together"].observed.mean() < 1:
         caption = (
-            f"Drawn through {count} groups of rows, since no row's score is shown. "
+            f"Drawn through {count} bands of rows, since no row's score is shown. "
             "The AUC is measured more finely"
             + (", and with the rows' weights." if result.data.weight else ".")
         )
-        lines = {name: _roc(each) for name, each in groups.items()}
+        lines = {name: _roc(each) for name, each in bands.items()}
         yield Chart("ROC", caption, "False positive rate", "True positive rate", lines, True)
     else:
         yield Absent("A ROC curve needs a label of two classes, with both among the held-out rows.")
     what = "probability of the likeliest class" if objective == "multiclass" else "prediction"
     yield Chart(
         "Calibration",
-        f"Each point is a group of rows with a like {what}. On the diagonal, it came true.",
+        f"Each point is a band of rows with a like {what}. On the diagonal, it came true.",
         "Predicted",
         "Observed",
-        {name: (each.predicted, each.observed) for name, each in groups.items()},
+        {name: (each.predicted, each.observed) for name, each in bands.items()},
         diagonal=True,
     )
-    yield "The joint model's groups, from the lowest predictions to the highest:"
-    yield Table(groups["together"], bar="observed")
+    yield "The joint model's bands, from the lowest predictions to the highest:"
+    yield Table(bands["together"], bar="observed")
 
 
-def _roc(groups: pd.DataFrame) -> tuple[Any, Any]:
+def _roc(bands: pd.DataFrame) -> tuple[Any, Any]:
     """From the highest scores down."""
-    positive = groups.rows * groups.observed
-    counts = np.pad(np.array([groups.rows - positive, positive])[:, ::-1], ((0, 0), (1, 0)))
+    positive = bands.rows * bands.observed
+    counts = np.pad(np.array([bands.rows - positive, positive])[:, ::-1], ((0, 0), (1, 0)))
     false, true = counts.cumsum(axis=1) / counts.sum(axis=1, keepdims=True)
     return false, true
 
