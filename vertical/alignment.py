@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from unpooled.arrays import Ints, Record
+from unpooled.arrays import HalfWords, Ints, Record
 from unpooled.crypto.aes import KEY_BYTES
 from unpooled.crypto.shuffle import secret_order
 from unpooled.errors import DataError, OverlapError
@@ -38,7 +38,7 @@ class PartnerIds(Record):
 
 
 class RowsToUse(Record):
-    positions: Ints  # in the partner's shuffled list; none if the rows are too few
+    positions: HalfWords  # in the partner's shuffled list; none if the rows are too few
     too_few: bool = False
 
 
@@ -78,7 +78,8 @@ def label_holder(
         _explain(ids, {link: int(shared[link].sum()) for link in links}, needed)
     # 6. Name the rows in a fresh order, since files are often sorted by outcome.
     rows = arrange(common[secret_order(len(common))])
-    side_by_side(lambda link: link.send(RowsToUse(positions=positions[link][rows])), links)
+    named = {link: RowsToUse(positions=positions[link][rows].astype(np.uint32)) for link in links}
+    side_by_side(lambda link: link.send(named[link]), links)
     return Alignment(rows, {link.peer: terms.count for link, terms in partners.items()})
 
 
@@ -103,7 +104,7 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
         link.send(id_forms.describe(ids))
         link.recv(RowsToUse)
         raise malformed(link.peer, RowsToUse, "the alignment has already failed")
-    if ((positions < 0) | (positions >= len(ids))).any():
+    if (positions >= len(ids)).any():
         raise malformed(link.peer, RowsToUse, "a position is out of range")
     if (np.bincount(positions) > 1).any():
         raise malformed(link.peer, RowsToUse, "a position is repeated")
@@ -120,7 +121,7 @@ def _explain(ids: pa.Array, shared: dict[Link, int], needed: int) -> NoReturn:
     own, findings = id_forms.describe(ids), []
     for link, count in shared.items():
         if count < needed:
-            link.send(RowsToUse(positions=np.empty(0, np.int64), too_few=True))
+            link.send(RowsToUse(positions=np.empty(0, np.uint32), too_few=True))
             overlap = f"fewer than the {needed:,} ids needed" if count else "no id"
             findings.append(f"The label holder and {link.peer} have {overlap} in common.")
             findings.append(id_forms.likely_cause(own, link.peer, link.recv(id_forms.IdForm)))

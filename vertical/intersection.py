@@ -16,7 +16,7 @@ from unpooled.crypto import bits, extension, ot
 from unpooled.crypto.aes import BLOCK_BYTES, Aes
 from unpooled.crypto.strings import hash_strings
 from unpooled.jit import kernel
-from unpooled.threads import side_by_side
+from unpooled.threads import in_background, side_by_side
 from unpooled.wire.link import Link
 from vertical import cuckoo
 
@@ -86,16 +86,22 @@ def answer(link: Link, hashes: Words, label_holder_ids: int) -> None:
     choices = extension.random_choices(CODE_BITS)
     sender = extension.Sender(link, choices, ot.Receiver(link).choose(choices).block(0))
     size, width = cuckoo.table_size(label_holder_ids), tag_bytes(label_holder_ids, len(hashes))
-    for number in range(cuckoo.TABLES):
-        # 3. Get a key for each bin, which gives the tag of any id there.
-        keys = sender.extend(size // 64)
-        # 4. Send the tag that each id has in its bin of this table.
-        for first in range(0, len(hashes), MESSAGE_TAGS):
-            part = hashes[first : first + MESSAGE_TAGS]
-            bins = cuckoo.candidates(part[:, _CODE_WORDS + number], size)
-            tags = _tags(sender.aes, keys, sender.delta, (number, 0), bins, part)
-            link.send(Tags(tags=tags.view(np.uint8)[:, :width]))
-        del keys  # the largest array here: never hold two
+    unsent: SimpleQueue[Tags | None] = SimpleQueue()  # the next table's transfers need not wait
+    sending = in_background(lambda: list(map(link.send, iter(unsent.get, None))))
+    try:
+        for number in range(cuckoo.TABLES):
+            # 3. Get a key for each bin, which gives the tag of any id there.
+            keys = sender.extend(size // 64)
+            # 4. Send the tag that each id has in its bin of this table.
+            for first in range(0, len(hashes), MESSAGE_TAGS):
+                part = hashes[first : first + MESSAGE_TAGS]
+                bins = cuckoo.candidates(part[:, _CODE_WORDS + number], size)
+                tags = _tags(sender.aes, keys, sender.delta, (number, 0), bins, part)
+                unsent.put(Tags(tags=tags.view(np.uint8)[:, :width]))
+            del keys  # the largest array here: never hold two
+    finally:
+        unsent.put(None)
+    sending.result()
 
 
 def tag_bytes(ids: int, other_ids: int) -> int:

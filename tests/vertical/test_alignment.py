@@ -245,11 +245,11 @@ def test_the_form_rests_on_no_few_ids():
 @pytest.mark.parametrize(
     ("kind", "change", "error", "cause"),
     [
-        (RowsToUse, {"positions": np.array([300])}, ProtocolError, "out of range"),
-        (RowsToUse, {"positions": np.array([-1])}, ProtocolError, "out of range"),
-        (RowsToUse, {"positions": np.full(20, 5)}, ProtocolError, "repeated"),
-        (RowsToUse, {"positions": np.eye(2, dtype=int)}, ProtocolError, "shape"),
-        (RowsToUse, {"positions": np.arange(9)}, OverlapError, "fewer than 10 rows"),
+        (RowsToUse, {"positions": np.uint32([300])}, ProtocolError, "out of range"),
+        (RowsToUse, {"positions": np.uint32([2**32 - 1])}, ProtocolError, "out of range"),
+        (RowsToUse, {"positions": np.full(20, 5, "u4")}, ProtocolError, "repeated"),
+        (RowsToUse, {"positions": np.eye(2, dtype="u4")}, ProtocolError, "shape"),
+        (RowsToUse, {"positions": np.uint32(range(9))}, OverlapError, "fewer than 10 rows"),
         (LabelHolderIds, {"count": 10**12}, ProtocolError, "no valid LabelHolderIds"),
         (LabelHolderIds, {"count": 4}, ProtocolError, "no valid Corrections"),
         (LabelHolderIds, {"hash_key": b"short"}, ProtocolError, "no valid LabelHolderIds"),

@@ -32,7 +32,7 @@ def fit(job: Job, task: FitSealedTrees) -> VerticalFit | None:
     me = prepare(job, data, spec)
     leader = job.me if isinstance(me, Leading) else me.link.peer
     silos = [leader, *(silo for silo in job.silos if silo != leader)]
-    party = Party(silos.index(job.me), _links(job, silos))
+    party = Party(silos.index(job.me), scored_rows.links_to(job, silos))
     min_rows = strictest(party, job.policy.min_rows)
     least = max(min_rows, spec.min_child_samples)
     rows = me.labels.training if isinstance(me, Leading) else me.training
@@ -103,7 +103,8 @@ def predict(job: Job, task: ScoreSealedTrees) -> Scores | None:
             party = Party(piece.silos.index(job.me), lanes)
             return _scores(job, party, piece, bins, rows)
 
-        parts = scored_rows.in_parts(_links(job, piece.silos), len(bins), len(piece.trees), of_part)
+        links = scored_rows.links_to(job, piece.silos)
+        parts = scored_rows.in_parts(links, len(bins), len(piece.trees), of_part)
         return _means(piece, np.hstack(parts), offset)
 
     if piece.meaning is None:
@@ -119,10 +120,6 @@ def predict(job: Job, task: ScoreSealedTrees) -> Scores | None:
         outputs=piece.outputs,
         means=of_rows,
     )
-
-
-def _links(job: Job, silos: list[str]) -> list[Link]:
-    return scored_rows.links_to(job, [silo for silo in silos if silo != job.me])
 
 
 def _scores(job: Job, party: Party, piece: SealedPiece, bins: Octets, rows: slice) -> Share:

@@ -77,8 +77,12 @@ class Training:
                 )
             left_totals = left.sum(axis=1, dtype=np.uint64)
             if last:
-                picked = select(pair, party.share_turns(owners, picks), lefts[:, 0], holders)
-                left_totals = np.column_stack([picked.sum(axis=1), left_totals])
+                picks = party.share_turns(owners, picks)
+                picked = sum(
+                    select(pair, picks[:, part], lefts[:, 0, part], holders).sum(axis=1)
+                    for part in row_blocks(picks.shape[1], len(picks))
+                )
+                left_totals = np.column_stack([picked, left_totals])
             else:
                 rows = _siblings(left, rows)
             totals.append(_siblings(left_totals, totals[-1]))

@@ -31,7 +31,7 @@ def is_negative(pair: Pair, x: Share, bits: int) -> Flags:
     spans = gate(pair, _digit, digits, DIGIT_BITS, 2)
     if count > 4:
         low, middle, high = (spans[at : count // 3 * 3 : 3] for at in range(3))
-        joined = gate(pair, _joined, low | middle << 2 | high << 4, 6, 2)
+        joined = gate(pair, _joined, np.asarray(low | middle << 2 | high << 4, np.uint8), 6, 2)
         spans = np.concatenate([joined, spans[count // 3 * 3 :]])
     carry = spans[0] & 1
     if len(spans) > 1:

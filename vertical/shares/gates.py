@@ -31,7 +31,7 @@ def gate(pair: Pair, function: Function, own: Octets, inputs: int, outputs: int)
         rows, at = np.arange(len(numbers)), numbers * np.uint8(outputs)
         octets = pads.take(rows * pads.shape[1] + (at >> 3)) ^ masked.take(rows * size + (at >> 3))
         return np.asarray(octets >> (at & 7) & low).reshape(own.shape)
-    shares = random_share(numbers.shape, np.uint8) & low
+    shares = random_share(numbers.shape, np.uint8) & np.uint8(low)
     spread = shares * np.uint64((2**64 - 1) // low)  # over every entry
     masked = _mask(tables, numbers, spread, *pair.offer(numbers.size * inputs), places)
     pair.send(masked.view(np.uint8)[:, :size])
