@@ -25,7 +25,7 @@ with Federation.local(silos) as federation:
     trees = federation.fit(BoostedTrees("binary", n_estimators=40, max_depth=2), tested)
     federation.personalise(trees)
     boosting = federation.evaluate(trees)
-    print("\nTrees:", boosting.summary().round(3), sep="\n")
+    print("\nTrees:", boosting.quality().round(3), sep="\n")
 
     # Ditto does that for a model that is trained by averaging.
     averaged = federation.fit(LinearModel("binary"), tested, strategy=Ditto(rounds=20))

@@ -77,7 +77,7 @@ def test_hospitals_get_the_pooled_table_and_better_personal_models(run):
     truth = sm.Logit(pooled.ill, terms.astype(float)).fit(disp=False)
     ours = found["regression"].summary().loc[list(terms), ["coef", "std_err"]]
     np.testing.assert_allclose(ours, np.c_[truth.params, truth.bse], atol=1e-6)
-    trees, ditto = (found[name].summary().loc["log_loss"] for name in ("boosting", "ditto"))
+    trees, ditto = (found[name].quality().loc["log_loss"] for name in ("boosting", "ditto"))
     assert trees.personal < trees.together
     assert ditto.personal < min(ditto.alone, ditto.together)
 
