@@ -16,6 +16,9 @@ from vertical.linear.team import Team
 
 _MEMORY = 48  # evaluations
 _LONGEST = 2.0  # by which a step may move a silo's scores, as a root mean square
+# Of the usual curvature, added to a silo's guess. Separated levels have next to none, and steps
+# that chase them overshoot, for no gain in any finite coefficient.
+_DAMPING = 0.3
 
 
 class Step(Record):
@@ -49,7 +52,9 @@ def descend(
     for steps in range(1, max_steps + 1):
         points = np.vstack([points, point])[-_MEMORY:]
         gradients = np.vstack([gradients, gradient(point)])[-_MEMORY:]
-        scaled = np.linalg.solve(curvature(point), gradients.T).T
+        guess = curvature(point)
+        guess += np.eye(len(guess)) * _DAMPING * np.median(np.diag(guess))
+        scaled = np.linalg.solve(guess, gradients.T).T
         basis = np.stack([points - point, scaled])
         products = team.total("inner products", basis @ gradients.T)
         if team.leads:
@@ -84,6 +89,13 @@ class _Planner:
             # The slope along the last step, at both its ends, stands in for a line search.
             slopes = points[-1] - points[self._base - oldest]
             before, after = slopes[self._base - oldest], slopes[-1]
+            if after > 2 * abs(before):
+                # Far past the minimum. That tells nothing of the curvature here, so draw back.
+                share = max(0.1, abs(before) / (abs(before) + after))
+                back = share * (unit[-1] - unit[self._base - oldest])
+                return Step(
+                    base=self._base - oldest, weights=np.stack([back, 0 * back]), settled=False
+                )
             self._pairs.append((self._base, newest))
             if after < abs(before) / 2:
                 self._base = newest
