@@ -1,7 +1,7 @@
 """Numbers as words whose sums are exact, whatever the order of adding.
 
 Unsigned words add mod 2⁶⁴. Integers take one word. A float takes five limbs of 56 bits, which
-leaves each word room for the carries of 127 silos.
+leaves each word room for the carries of 127 silos. A `short` one takes two, and has less range.
 """
 
 import math
@@ -15,13 +15,19 @@ from pydantic import NonNegativeInt
 from unpooled.arrays import Floats, Words
 from unpooled.errors import DataError
 
-LIMBS, LIMB_BITS, FRACTION_BITS = 5, 56, 128
-MAX_FLOAT = 2.0 ** (LIMBS * LIMB_BITS - FRACTION_BITS - 8)  # 127 of them and a sign still fit
+LIMB_BITS = 56
+LIMBS, _FRACTION_BITS = {"float": 5, "short": 2}, {"float": 128, "short": 52}
+_SHORT = np.dtype([("short", np.float64)])
 MAX_INTEGER = 2**LIMB_BITS
 LIMB = (1 << LIMB_BITS) - 1
 
-Kind = Literal["word", "integer", "float"]
+Kind = Literal["word", "integer", "float", "short"]
 Layout = list[tuple[Kind, tuple[NonNegativeInt, ...]]]
+
+
+def short(floats: Floats) -> NDArray[Any]:
+    """Marks floats that are below 2⁵², and need no finer unit than 2⁻⁵². Their total is plain."""
+    return floats.view(_SHORT)
 
 
 def layout_of(arrays: list[NDArray[Any]]) -> Layout:
@@ -29,7 +35,7 @@ def layout_of(arrays: list[NDArray[Any]]) -> Layout:
 
 
 def size_of(layout: Layout) -> int:
-    return sum(math.prod(shape) * (LIMBS if kind == "float" else 1) for kind, shape in layout)
+    return sum(math.prod(shape) * LIMBS.get(kind, 1) for kind, shape in layout)
 
 
 def pieces(layout: Layout, words: Words) -> Iterator[Words]:
@@ -45,8 +51,9 @@ def encode(array: NDArray[Any], room: Words) -> Words:
     kind, flat = _kind(array), array.ravel()
     if kind == "word":
         return flat
-    flat = flat.astype(np.float64 if kind == "float" else np.int64)
-    bound = MAX_FLOAT if kind == "float" else MAX_INTEGER
+    flat = flat.astype(np.float64 if kind in LIMBS else np.int64)
+    # 127 of them and a sign still fit.
+    bound = _unit(kind, LIMBS[kind]) / 256 if kind in LIMBS else MAX_INTEGER
     if not ((-bound < flat) & (flat < bound)).all():
         raise DataError(
             f"A value to be summed is not a number, or is beyond ±{bound:.0e}. "
@@ -54,18 +61,18 @@ def encode(array: NDArray[Any], room: Words) -> Words:
         )
     if kind == "integer":
         return flat.view(np.uint64)
-    limbs = room.view(np.int64).reshape(LIMBS, -1)
-    for place in reversed(range(LIMBS)):
-        unit = 2.0 ** (place * LIMB_BITS - FRACTION_BITS)
+    limbs = room.view(np.int64).reshape(LIMBS[kind], -1)
+    for place in reversed(range(len(limbs))):
+        unit = _unit(kind, place)
         np.rint(flat / unit, out=limbs[place], casting="unsafe")
         flat -= limbs[place] * unit
     return room
 
 
-def carry(words: Words) -> None:
-    """Bring signed limbs into 0 to 2⁵⁶ − 1, in place, mod 2²⁸⁰."""
-    limbs = words.view(np.int64).reshape(LIMBS, -1)
-    for place in range(LIMBS - 1):
+def carry(words: Words, kind: Kind) -> None:
+    """Bring signed limbs into 0 to 2⁵⁶ − 1, in place. The last one's carry is dropped."""
+    limbs = words.view(np.int64).reshape(LIMBS[kind], -1)
+    for place in range(len(limbs) - 1):
         limbs[place + 1] += limbs[place] >> LIMB_BITS
     limbs &= LIMB
 
@@ -75,24 +82,30 @@ def decode(layout: Layout, words: Words) -> list[NDArray[Any]]:
     arrays: list[NDArray[Any]] = []
     for (kind, shape), piece in zip(layout, pieces(layout, words), strict=True):
         whole = piece.view(np.int64) if kind == "integer" else piece
-        flat = _floats(piece) if kind == "float" else whole
+        flat = _floats(piece, kind) if kind in LIMBS else whole
         arrays.append(flat.reshape(shape))
     return arrays
 
 
-def _floats(words: Words) -> Floats:
-    carry(words)
-    limbs = words.view(np.int64).reshape(LIMBS, -1)
+def _floats(words: Words, kind: Kind) -> Floats:
+    carry(words, kind)
+    limbs = words.view(np.int64).reshape(LIMBS[kind], -1)
     signs = 1 - 2 * (limbs[-1] >> LIMB_BITS - 1)
     limbs *= signs
-    carry(words)
+    carry(words, kind)
     total = np.zeros(limbs.shape[1])
     for place, limb in enumerate(limbs):
-        total += limb * 2.0 ** (place * LIMB_BITS - FRACTION_BITS)
+        total += limb * _unit(kind, place)
     return np.asarray(total * signs)
 
 
+def _unit(kind: Kind, place: int) -> float:
+    return 2.0 ** (place * LIMB_BITS - _FRACTION_BITS[kind])
+
+
 def _kind(array: NDArray[Any]) -> Kind:
+    if array.dtype == _SHORT:
+        return "short"
     if array.dtype == np.uint64:
         return "word"
     if array.dtype.kind not in "biuf":

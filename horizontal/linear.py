@@ -10,6 +10,7 @@ import numpy as np
 
 from horizontal import fitted, moments, schema
 from horizontal.core import Algorithm, Silos, Site
+from horizontal.fixed_point import short
 from horizontal.partitions import additive, total, whole_silo
 from horizontal.terms import choose_terms
 from unpooled.arrays import Floats
@@ -162,18 +163,21 @@ def _load(site: Site, objective: Objective, site_terms: bool) -> tuple[float, fl
 
 
 @ALGORITHM.step
-@additive
-def _gram(site: Site, terms: Terms, mean_weight: float) -> Floats:
-    weight = site.state.target.weight / mean_weight
-    (gram,) = _over_blocks(site, terms, lambda design, rows: [glm.gram(design, weight[rows])])
-    return np.asarray(gram[np.triu_indices(len(gram))])
+@whole_silo
+def _gram(site: Site, terms: Terms, mean_weight: float) -> Any:
+    def of_part(part: Site) -> Floats:
+        weight = part.state.target.weight / mean_weight
+        (gram,) = _over_blocks(part, terms, lambda design, rows: [glm.gram(design, weight[rows])])
+        return np.asarray(gram[np.triu_indices(len(gram))])
+
+    return short(total(site, of_part))
 
 
 @ALGORITHM.step
 @whole_silo
 def _derivatives(
     site: Site, objective: Objective, terms: Terms, coefficients: Floats, mean_weight: float
-) -> tuple[bool, float, Floats, Floats]:
+) -> tuple[bool, float, Floats, Any]:
     """The first says that they overflowed, as a step too long may make them."""
 
     def of_part(part: Site) -> tuple[float, Floats, Floats]:
@@ -188,9 +192,11 @@ def _derivatives(
         return loss, gradient, hessian[np.triu_indices(len(hessian))]
 
     loss, gradient, hessian = total(site, of_part)
-    if all((np.abs(part) < _MAX_SUM).all() for part in (loss, gradient, hessian)):
-        return False, loss, gradient, hessian
-    return True, 0.0, np.zeros_like(gradient), np.zeros_like(hessian)
+    overflows = not all((np.abs(part) < _MAX_SUM).all() for part in (loss, gradient, hessian))
+    if overflows:
+        loss, gradient, hessian = 0.0, np.zeros_like(gradient), np.zeros_like(hessian)
+    # Only with counts can the Hessian outgrow the terms' own products.
+    return overflows, loss, gradient, hessian if objective == "poisson" else short(hessian)
 
 
 def _over_blocks(site: Site, terms: Terms, sums: Callable[[Floats, slice], Any]) -> list[Any]:

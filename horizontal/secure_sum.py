@@ -47,11 +47,12 @@ class Masks:
         """2. Encode, and mask."""
         layout = fixed_point.layout_of(arrays)
         words = np.empty(fixed_point.size_of(layout) + 1, np.uint64)
-        for array, piece in zip(arrays, fixed_point.pieces(layout, words), strict=True):
-            wide = array.dtype.kind == "f"
+        pieces = fixed_point.pieces(layout, words)
+        for array, (kind, _), piece in zip(arrays, layout, pieces, strict=True):
+            wide = kind in fixed_point.LIMBS
             self._mask(fixed_point.encode(array, piece), piece, wide)
             if wide:  # or the limbs' own sums would tell more than the total does
-                fixed_point.carry(piece)
+                fixed_point.carry(piece, kind)
         self._mask(np.array([_digest(layout)], np.uint64), words[-1:], False)
         return Part(layout=layout, words=words)
 

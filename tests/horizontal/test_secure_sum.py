@@ -105,9 +105,20 @@ def test_a_small_value_survives_beside_huge_ones():
 def test_fixed_point_adds_as_fractions_do(values):
     parts = [fixed_point.encode(np.array(each), np.empty(5, np.uint64)) for each in values]
     for part in parts:
-        fixed_point.carry(part)
+        fixed_point.carry(part, "float")
     (total,) = fixed_point.decode([("float", ())], sum(parts))
     assert total == pytest.approx(float(sum(map(Fraction, values))), rel=1e-15, abs=1e-36)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.floats(-4e15, 4e15), min_size=1, max_size=100))
+def test_short_floats_add_in_two_words(values):
+    arrays = [fixed_point.short(np.array([each])) for each in values]
+    parts = [fixed_point.encode(array, np.empty(2, np.uint64)) for array in arrays]
+    for part in parts:
+        fixed_point.carry(part, "short")
+    (total,) = fixed_point.decode(fixed_point.layout_of(arrays[:1]), sum(parts))
+    assert total[0] == pytest.approx(float(sum(map(Fraction, values))), rel=1e-15, abs=2e-14)
 
 
 @pytest.mark.parametrize(("step", "x"), [(value, np.nan), (value, -1e44), (huge_count, 1)])
