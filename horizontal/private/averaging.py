@@ -28,6 +28,7 @@ ALGORITHM = Algorithm(survey.STEPS, holdout.STEPS, local.STEPS)
 _SURVEY_SHARE = 0.05
 _UNUSED = {"epochs", "batch_size", "mu", "decay"}  # with the row as the unit
 _MOMENTUM = 0.9
+_BLOCK_CELLS = 1 << 18
 _DRIFT = 0.7  # by which all rounds' noise may move a standardised coefficient
 
 
@@ -196,10 +197,16 @@ def _admit(site: Site) -> None:
 def _load(site: Site, plan: Plan) -> None:
     _admit(site)
     plan = plan.model_copy(update={"spec": _task(site).spec, "columns": site.state.schema})
-    values = site.state.values[:, ~np.isnan(site.state.values[-1])]
-    design, y = plan.terms.standardised(values[:-1]), values[-1]
-    site.state.local = local_of(plan, design[1:].T.copy(), y, np.ones(len(y)), np.zeros(len(y)))
-    site.state.factor = clipping.factor(design / _radius(plan))
+    values, size = site.state.values, 1 + len(plan.terms.names)
+    labelled = np.flatnonzero(~np.isnan(values[-1]))
+    y, step = values[-1, labelled], 1 + _BLOCK_CELLS // size
+    x, factor = np.empty((len(y), size - 1)), np.empty((size, len(y)))
+    for block in (slice(start, start + step) for start in range(0, len(y), step)):
+        design = plan.terms.standardised(values[:-1, labelled[block]])
+        x[block], factor[:, block] = design[1:].T, clipping.factor(design / _radius(plan))
+    site.state.local = local_of(plan, x, y, np.ones(len(y)), np.zeros(len(y)))
+    site.state.factor = factor
+    del site.state.values, site.state.strays  # the survey is over
 
 
 @ALGORITHM.step

@@ -150,9 +150,12 @@ def _load(site: Site) -> None:
     # Among numbers the reader takes "none" for a gap, until one row makes the column text.
     if text := [v.name for v in variables if NO_NUMBER.intersection(map(level, v.levels or ()))]:
         table = kept.table(site.job.source(site.data.dataset), text)
-    values = np.array([_values(table, each) for each in variables])
-    values[strays := np.isinf(values)] = np.nan
-    state.values, state.strays, state.held = values[:, ~held], strays[:, ~held], values[:, held]
+    state.values, state.held = (np.empty((len(variables), rows.sum())) for rows in (~held, held))
+    for place, variable in enumerate(variables):
+        values = _values(table, variable)
+        state.values[place], state.held[place] = values[~held], values[held]
+    state.strays = np.isinf(state.values)
+    state.values[state.strays] = state.held[np.isinf(state.held)] = np.nan
     state.schema = schema_of(variables)
 
 
