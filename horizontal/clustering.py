@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
 
 from horizontal import moments, schema
 from horizontal.core import Algorithm, Silos, Site
@@ -114,7 +115,8 @@ def _k_means(points: Floats, weights: Floats | None, count: int, seed: int, firs
             chosen.append(points[place if place < first else distances.argmax()])
             distances = np.minimum(distances, np.square(points - chosen[-1]).sum(axis=1))
         tries.append(KMeans(count, init=np.array(chosen)))
-    fits = [each.fit(points, sample_weight=weights) for each in tries]
+    with threadpool_limits(1, "openmp"):  # its threads spin while they wait for a busy core
+        fits = [each.fit(points, sample_weight=weights) for each in tries]
     return np.asarray(min(fits, key=lambda fit: fit.inertia_).labels_, np.int64)
 
 
