@@ -24,7 +24,6 @@ from unpooled.tasks import (
 VerticalFit = FitOpenTrees | FitSealedTrees | FitVerticalLinear
 HorizontalFit = FitTrees | FitLinear | FitAveraged
 COUNTING, MULTIPLYING = 2e-4, 8e-5  # the silos' probes, where the constants were fitted
-DESCENT_STEPS, NEWTON_STEPS = 10, 6
 
 
 class Cost(NamedTuple):
@@ -32,6 +31,14 @@ class Cost(NamedTuple):
     paillier: float = 0
     bytes: float = 0
     trips: float = 0  # from a silo to another and back; a sum is half of one
+
+
+def steps_of(task: FitLinear | FitVerticalLinear, tables: list[Size]) -> int:
+    """The more levels, the likelier that some have one class only, or repeat another silo's."""
+    levels = sum(max(0, min(t.terms - t.columns, 30 * t.categories)) for t in tables)
+    return min(
+        task.spec.max_iter, (6 if isinstance(task, FitLinear) else 10) + min(levels // 4, 22)
+    )
 
 
 def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -> Iterator[Cost]:
@@ -56,7 +63,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
             for early, late in itertools.combinations(widths, 2):
                 yield sums(early + 1, 2 * late, 2 * late, 20, 4e-7)
             return
-        steps = DESCENT_STEPS * outputs
+        steps = steps_of(task, tables) * outputs
         for width in widths + widths[2:]:
             yield sums(steps, width, width, 20, 4e-7)
         yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 9 * steps)
@@ -117,8 +124,9 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         yield Cost(plain=rows * (1e-8 * columns + trees * (8e-8 + 1.2e-9 * columns)) + 2e-8 * cells)
     elif isinstance(task, FitLinear):
         size = outputs * (1 + table.terms)
-        steps = 3 if task.spec.objective == "regression" else 1 + NEWTON_STEPS
-        yield sums(steps, steps * 2.5 * size**2)
+        steps = 3 if task.spec.objective == "regression" else 1 + steps_of(task, [table])
+        limbs = 5 if task.spec.objective == "poisson" else 2
+        yield sums(steps, steps * size * (5 + limbs * size / 2))
         yield Cost(plain=steps * size * (rows * (3e-9 + 2.2e-11 * size) + 1e-10 * size**2))
     else:
         strategy, spec = task.strategy, task.spec

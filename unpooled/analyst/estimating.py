@@ -57,6 +57,7 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
         table = _told(fit, columns) if columns else mean
         table = table._replace(rows=math.ceil((rows or total.rows) * (1 - held)))
         assumed.append(f"It assumes about {table.rows:,} rows of {table.columns:,} columns.")
+        tables = [table]
         parts = costs.horizontal(fit, table, _outputs(fit, table.classes), silos)
         # Only exact fits spread one silo's rows over its cores.
         usable = 1 + table.rows / silos / 100_000 * (type(fit) in (FitTrees, FitLinear))
@@ -73,7 +74,7 @@ def estimate(task: AnyTask, found: Sizes, rows: int | None, columns: int | None)
     if getattr(fit.spec, "early_stopping_rounds", None):
         assumed.append("Early stopping may end it sooner.")
     if isinstance(fit, FitVerticalLinear | FitLinear) and fit.spec.objective != "regression":
-        steps = costs.NEWTON_STEPS if isinstance(fit, FitLinear) else costs.DESCENT_STEPS
+        steps = costs.steps_of(fit, tables)
         assumed.append(
             f"It assumes {steps} steps. If columns repeat each other, or a level has one class "
             f"only, there may be up to {fit.spec.max_iter}."
