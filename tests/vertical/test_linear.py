@@ -275,8 +275,9 @@ def test_separation_is_named_only_at_its_silo(tmp_path):
 
 def test_complete_separation_across_silos_does_not_pass_for_a_fit(tmp_path):
     frame = noisy("binary").assign(y=lambda frame: 1 * (frame.age + 10 * frame.late > 50))
-    report = Joint(LinearModel("binary", max_iter=30), frame, TWO, tmp_path).report
+    report = Joint(LinearModel("binary"), frame, TWO, tmp_path).report
     assert not report.converged
+    assert report.steps < 30
     assert any("did not converge" in warning for warning in report.warnings)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Record
 from unpooled.wire.codec import malformed
+from vertical.linear.residuals import MAX_SCORE
 from vertical.linear.team import Team
 
 _MEMORY = 48  # evaluations
@@ -26,7 +27,8 @@ class Step(Record):
 
     base: int
     weights: Floats  # (2, evaluations)
-    settled: bool
+    settled: bool = False
+    hopeless: bool = False
 
 
 class Descent(NamedTuple):
@@ -45,7 +47,8 @@ def descend(
 ) -> Descent:
     """Each silo gives its own part: `curvature` is its guess of its own block of the Hessian.
 
-    It ends once the next step is expected to lower the loss by under half of `tolerance`.
+    It ends once the next step is expected to lower the loss by under half of `tolerance`, or
+    once the scores run off, as they do where the columns separate the classes.
     """
     points = gradients = np.empty((0, len(start)))
     point, planner = start, _Planner(tolerance)
@@ -58,18 +61,20 @@ def descend(
         basis = np.stack([points - point, scaled])
         products = team.total("inner products", basis @ gradients.T)
         if team.leads:
-            step = planner.next(*products)
+            step = planner.next(*products, far=bool(np.linalg.norm(point - start) > MAX_SCORE))
             for link in team.partners:
                 link.send(step)
         else:
             step = team.leader.recv(Step, weights=(2, len(points)))
             if not (0 <= step.base < len(points) and np.isfinite(step.weights).all()):
                 raise malformed(team.leader.peer, Step, "it is out of range")
+        if step.hopeless:
+            break
         move = np.tensordot(step.weights, basis)
         point = points[step.base] + move / max(1, np.linalg.norm(move) / _LONGEST)
         if step.settled:
             return Descent(point, steps, True)
-    return Descent(points[step.base], max_steps, False)
+    return Descent(points[step.base], steps, False)
 
 
 class _Planner:
@@ -78,9 +83,14 @@ class _Planner:
     def __init__(self, tolerance: float) -> None:
         self._tolerance, self._base, self._count = tolerance, 0, 0
         self._pairs: list[tuple[int, int]] = []  # from which evaluation to which
+        self._least = np.inf  # of the expected decreases
+        self._share = 1.0  # of the full step that is taken
 
-    def next(self, points: Floats, scaled: Floats) -> Step:
-        """The products of each point, and of each scaled gradient, with each gradient."""
+    def next(self, points: Floats, scaled: Floats, *, far: bool) -> Step:
+        """The products of each point, and of each scaled gradient, with each gradient.
+
+        `far` says that its own scores have moved by more than a partner's can make up for.
+        """
         newest, self._count = self._count, self._count + 1
         oldest, unit = self._count - len(points), np.eye(len(points))
         if self._base < oldest:
@@ -89,16 +99,12 @@ class _Planner:
             # The slope along the last step, at both its ends, stands in for a line search.
             slopes = points[-1] - points[self._base - oldest]
             before, after = slopes[self._base - oldest], slopes[-1]
-            if after > 2 * abs(before):
-                # Far past the minimum. That tells nothing of the curvature here, so draw back.
-                share = max(0.1, abs(before) / (abs(before) + after))
-                back = share * (unit[-1] - unit[self._base - oldest])
-                return Step(
-                    base=self._base - oldest, weights=np.stack([back, 0 * back]), settled=False
-                )
-            self._pairs.append((self._base, newest))
+            if after > 2 * abs(before):  # so far past the minimum that the curvature is another
+                self._share *= max(0.1, abs(before) / (abs(before) + after))
+            else:
+                self._pairs.append((self._base, newest))
             if after < abs(before) / 2:
-                self._base = newest
+                self._base, self._share = newest, min(1, 4 * self._share)
         base = self._base - oldest
         changes = [unit[to - oldest] - unit[at - oldest] for at, to in self._pairs if at >= oldest]
         pairs = [(change, bend) for change in changes if (bend := change @ points @ change) > 0]
@@ -112,6 +118,11 @@ class _Planner:
         along = np.zeros(len(points))
         for (change, bend), share in zip(pairs, reversed(shares), strict=True):
             along += change * (share - (along @ points + rest @ scaled) @ change / bend)
-        decrease = (along @ points + rest @ scaled)[base]
-        settled = bool(abs(decrease) < self._tolerance)
-        return Step(base=base, weights=-np.stack([along, rest]), settled=settled)
+        decrease = abs(float((along @ points + rest @ scaled)[base]))
+        self._least = min(self._least, decrease)
+        return Step(
+            base=base,
+            weights=-self._share * np.stack([along, rest]),
+            settled=bool(decrease < self._tolerance),
+            hopeless=far and decrease > 2 * self._least,
+        )
