@@ -43,12 +43,13 @@ XGBOOST = tuple(
     Peer("xgb-federated", "xgb_federated.py {data}", figures, against)
     for figures, against in [
         (("load_s", "train_s"), "job_s"),
-        (("load_s", "train_s"), "again_s"),
+        (("train_s",), "again_s"),  # both with their tables already read
         (("wall_s",), "total_s"),
     ]
 )
 # On this table its first round already converges, as its driver reports.
 FLOWER = Peer("flower", "flower_lr.py {data} --secagg --rounds 1", ("wall_s",))
+FLOWER_START = FLOWER._replace(figures=("startup_s",), against="launch_s")
 FATE = Peer("fate", "fate_lr.py {data}", ("wall_s",))
 OPERATIONS = tuple(
     Peer(environment, f"paillier_peers.py {library}", (f"{operation}_us",), f"{form}{operation}_us")
@@ -79,7 +80,7 @@ CASES = {
     "vertical-logistic-200k": Case(200_000, "vertical-logistic", "job_s"),
     "horizontal-trees": Case(100_000, "horizontal-trees", "job_s", XGBOOST),
     "horizontal-trees-1m": Case(1_000_000, "horizontal-trees", "job_s", XGBOOST),
-    "horizontal-logistic": Case(100_000, "horizontal-logistic", "total_s", (FLOWER,)),
+    "horizontal-logistic": Case(100_000, "horizontal-logistic", "total_s", (FLOWER, FLOWER_START)),
 }
 CASES |= {
     f"{job.split()[0]}-slow": Case(rows, f"{job} --slow-links", "over_bound")

@@ -82,7 +82,7 @@ def horizontal_trees(figures: dict, args) -> None:
     spec = BoostedTrees("binary", n_estimators=args.trees, max_depth=6, max_bin=256, eta=0.1)
     data, again = Horizontal(label="y", exclude=["id"]), {}
     with launched(figures, by_rows(args.data)) as federation:
-        for each in (figures, again):  # Only a federation's first job imports numba's compiler.
+        for each in (figures, again):  # The second job finds its tables read.
             with timing(each, federation):
                 federation.fit(spec, data)
     figures["total_s"], figures["again_s"] = figures["launch_s"] + figures["job_s"], again["job_s"]
