@@ -165,6 +165,8 @@ def warnings_of(
     if not (out_of_range or all(each.converged for each in estimates)):
         found.append(
             f"The fit did not converge in {spec.max_iter} steps. Raise max_iter=, or set ridge=."
+            if any(each.steps == spec.max_iter for each in estimates)
+            else "The fit did not converge: the columns together separate the classes. Set ridge=."
         )
     if any(each.collinear for each in estimates):
         found.append(
