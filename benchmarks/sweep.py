@@ -33,7 +33,7 @@ from slow_link import slow_links
 from workload import table
 
 import unpooled as up
-from unpooled.strategies import FedAvg, FedSGD, NeuralNetwork
+from unpooled.specs.strategies import FedAvg, FedSGD, NeuralNetwork
 
 SHAPES = ["1000x20", "100000x20", "1000000x20", "1000x1000", "100000x1000"]
 REAL = {  # the separator, the label, and what no model should see

@@ -19,7 +19,7 @@ from unpooled.party.config import CoordinatorConfig, host_of
 from unpooled.party.enrolment import INVITED, TOKEN_PREFIX, check_unused, write_config
 from unpooled.party.folder import COORDINATOR, IDENTITY_NAME, Party
 from unpooled.party.identity import Identity, is_pin
-from unpooled.specs import check_names
+from unpooled.specs.base import check_names
 from unpooled.wire import federation_pb2 as pb
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
-from horizontal import moments, schema
+from horizontal.columns import moments, schema
 from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import DataError, ProtocolError, SpecError
@@ -18,9 +18,9 @@ from unpooled.learning.glm import NUMBER, Terms
 from unpooled.models.clusters import Clusters, nearest
 from unpooled.models.schema import Schema, Variable
 from unpooled.models.terms import Term, as_terms
-from unpooled.specs import Clustering
+from unpooled.specs.summaries import Clustering
 from unpooled.tables.cells import fold
-from unpooled.tasks import Cluster
+from unpooled.tasks.horizontal import Cluster
 
 ALGORITHM = Algorithm(schema.STEPS, moments.STEPS)
 MAX_CELLS = 1 << 28  # rows times terms at one silo: 2 GB

@@ -17,8 +17,8 @@ from unpooled.arrays import Octets, Record
 from unpooled.errors import DataError, PolicyError, SpecError, StoppedError
 from unpooled.job import Job
 from unpooled.policy import Disclosure
-from unpooled.specs import Horizontal
-from unpooled.tasks import HorizontalTask
+from unpooled.specs.data import Horizontal
+from unpooled.tasks.horizontal import HorizontalTask
 from unpooled.wire.codec import M, encode
 from unpooled.wire.link import Link
 

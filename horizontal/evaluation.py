@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from horizontal import fairness, fitted, schema, scores
+from horizontal import fairness, fitted, scores
+from horizontal.columns import schema
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled import kept
@@ -20,7 +21,8 @@ from unpooled.models.saved import personal_path, read_saved
 from unpooled.models.schema import offsets
 from unpooled.models.trees import TreeModel, monotone_signs
 from unpooled.tables import held_out
-from unpooled.tasks import Baseline, Evaluate, JobId
+from unpooled.tasks.base import JobId
+from unpooled.tasks.horizontal import Baseline, Evaluate
 
 ALGORITHM = Algorithm(scores.STEPS, fairness.STEPS)
 

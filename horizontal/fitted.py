@@ -11,7 +11,7 @@ from unpooled.arrays import Floats, Record
 from unpooled.models.averaged import AveragedModel, Parametric
 from unpooled.models.linear import HorizontalLinear, Linear
 from unpooled.models.trees import HorizontalTrees, Trees
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 from unpooled.tables import Table
 
 STEPS = Algorithm(scores.STEPS)

@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from horizontal import fitted, moments, schema
+from horizontal import fitted
+from horizontal.columns import moments, schema
+from horizontal.columns.terms import choose_terms
 from horizontal.core import Algorithm, Silos, Site
-from horizontal.fixed_point import short
 from horizontal.partitions import additive, total, whole_silo
-from horizontal.terms import choose_terms
+from horizontal.sums.fixed_point import short
 from unpooled.arrays import Floats
 from unpooled.errors import DataError
 from unpooled.learning import glm
 from unpooled.learning.glm import Derivatives, Terms
 from unpooled.learning.newton import Minimum, minimise
 from unpooled.models.linear import INTERCEPT, HorizontalLinear
-from unpooled.specs import LinearModel, Objective
-from unpooled.tasks import FitLinear
+from unpooled.specs.base import Objective
+from unpooled.specs.linear import LinearModel
+from unpooled.tasks.horizontal import FitLinear
 from unpooled.threads import CORES, on_cores
 
 ALGORITHM = Algorithm(schema.STEPS, moments.STEPS, fitted.STEPS)

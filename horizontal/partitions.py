@@ -22,7 +22,7 @@ from unpooled.arrays import Floats, Ints
 from unpooled.errors import DataError
 from unpooled.job import Job
 from unpooled.source import Source, digest_of, unchanged
-from unpooled.specs import Horizontal
+from unpooled.specs.data import Horizontal
 from unpooled.tables import Table, held_out, read
 from unpooled.tables.arrow import Texts, take
 from unpooled.tables.cells import Marks, Quantities

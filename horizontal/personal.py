@@ -4,7 +4,7 @@ from typing import cast
 
 import numpy as np
 
-from horizontal import schema
+from horizontal.columns import schema
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.fitted import Piece
 from unpooled.arrays import Floats, Record
@@ -16,8 +16,8 @@ from unpooled.learning.losses import loss_of
 from unpooled.learning.tree import Tree
 from unpooled.models.saved import personal_path
 from unpooled.models.trees import TreeModel, Trees, bin_table, monotone_signs
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import Personalise
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.horizontal import Personalise
 
 ALGORITHM = Algorithm()
 _VALIDATION, _PATIENCE = 0.3, 10

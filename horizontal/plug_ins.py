@@ -6,9 +6,9 @@ from horizontal.core import Algorithm, Silos, arguments_of
 from unpooled.errors import PolicyError, SpecError
 from unpooled.plug_ins import installed
 from unpooled.policy import Policy
-from unpooled.specs import Spec
-from unpooled.strategies import PlugInModel
-from unpooled.tasks import PlugInResult, RunPlugIn
+from unpooled.specs.base import Spec
+from unpooled.specs.strategies import PlugInModel
+from unpooled.tasks.horizontal import PlugInResult, RunPlugIn
 
 GROUP = "unpooled.horizontal"
 

@@ -9,15 +9,16 @@ from contextlib import ExitStack
 from pkgutil import resolve_name
 from typing import Any
 
-from horizontal import plug_ins, roster, secure_sum
+from horizontal import plug_ins
 from horizontal.core import Algorithm, Silos, Site
-from horizontal.survivors import SurvivingSilos
+from horizontal.sums import roster, secure_sum
+from horizontal.sums.survivors import SurvivingSilos
 from horizontal.worker import Minimums, Worker, serve
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.party.folder import COORDINATOR
-from unpooled.tasks import HorizontalTask, RunPlugIn
+from unpooled.tasks.horizontal import HorizontalTask, RunPlugIn
 from unpooled.threads import one_blas_thread
 from unpooled.wire.link import Link
 
@@ -42,7 +43,7 @@ def silo(
         serve(worker, link, link.send, misses)
         return None
 
-    from horizontal import encrypted_sum
+    from horizontal.sums import encrypted_sum
 
     if job.me == job.silos[0]:
         lead = encrypted_sum.Lead(job, task.data.key_bits)
@@ -60,7 +61,7 @@ def coordinator(job: Job, task: HorizontalTask) -> Record | None:
         one_blas_thread()
         return _drive(job, task, lambda _: secure_sum.add_parts(_links(job)), None)
 
-    from horizontal import encrypted_sum
+    from horizontal.sums import encrypted_sum
 
     encrypted_sum.coordinator(job)
     return None

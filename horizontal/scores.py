@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from horizontal import counting, schema
+from horizontal.columns import counting, schema
+from horizontal.columns.counting import Cells
+from horizontal.columns.quantiles import well_filled
 from horizontal.core import Algorithm, Silos, Site
-from horizontal.counting import Cells
 from horizontal.partitions import additive, total, whole_silo
-from horizontal.quantiles import well_filled
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
 from unpooled.learning.losses import means
 from unpooled.learning.quality import Predicted, metrics_of
 from unpooled.models.quality import Quality, bands_of
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 STEPS = Algorithm(counting.STEPS)
 _RANGES = 500  # of prediction, at least, where there are rows enough

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from horizontal import roster
-from horizontal.secure_sum import Masks, Part, open_total, pairwise
+from horizontal.sums import roster
+from horizontal.sums.secure_sum import Masks, Part, open_total, pairwise
 from unpooled import cluster, kept
 from unpooled.arrays import Octets, Record
 from unpooled.errors import SpecError
 from unpooled.job import Job
-from unpooled.sizes import Size, Sizes, Speeds
-from unpooled.specs import Horizontal, Vertical
+from unpooled.models.sizes import Size, Sizes, Speeds
+from unpooled.specs.data import Horizontal, Vertical
 from unpooled.tables import Feature, feature_names, learn_features
-from unpooled.tasks import SizeUp
+from unpooled.tasks.base import SizeUp
 from unpooled.threads import CORES, in_background, on_cores
 from unpooled.wire.link import Link
 

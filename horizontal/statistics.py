@@ -4,18 +4,20 @@ import math
 
 import numpy as np
 
-from horizontal import moments, quantiles, schema, small_cells, usable_rows
+from horizontal import small_cells
+from horizontal.columns import moments, quantiles, schema, usable_rows
+from horizontal.columns.schema import Agreed
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
-from horizontal.schema import Agreed
 from unpooled.arrays import Flags, Floats, Ints
 from unpooled.errors import SpecError
 from unpooled.models.description import MAX_CORRELATED, Column, Cross, Description
 from unpooled.models.schema import Variable
-from unpooled.specs import Statistics, suggestion
+from unpooled.specs.base import suggestion
+from unpooled.specs.summaries import Statistics
 from unpooled.tables import Table
 from unpooled.tables.cells import fold
-from unpooled.tasks import Describe
+from unpooled.tasks.horizontal import Describe
 
 ALGORITHM = Algorithm(schema.STEPS, moments.STEPS, quantiles.STEPS)
 MAX_CROSS_CELLS = 10_000

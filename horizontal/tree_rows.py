@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 import numpy as np
 from pydantic import Field
 
-from horizontal import schema
+from horizontal.columns import schema
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Octets, Words
@@ -24,7 +24,7 @@ from unpooled.learning.shard import Scored, Shard, Units, add
 from unpooled.learning.totals import total
 from unpooled.learning.tree import Splits, Tree
 from unpooled.models.trees import bin_table
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import Table
 from unpooled.threads import CORES, on_cores
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from horizontal import fitted, quantiles, schema, tree_rows
+from horizontal import fitted, tree_rows
+from horizontal.columns import quantiles, schema
 from horizontal.core import Algorithm, Silos
 from horizontal.tree_rows import SiloRows
 from unpooled.errors import DataError, SpecError
@@ -19,8 +20,8 @@ from unpooled.learning.boosting import Grown, boost
 from unpooled.learning.packing import draw
 from unpooled.models.schema import Schema
 from unpooled.models.trees import HorizontalTrees, monotone_signs
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import FitTrees
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.horizontal import FitTrees
 from unpooled.threads import in_background
 
 ALGORITHM = Algorithm(schema.STEPS, quantiles.STEPS, tree_rows.STEPS, fitted.STEPS)

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from horizontal import roster
 from horizontal.core import Algorithm, Call, Site, Step
-from horizontal.double_masking import Round, Survivors, least_survivors
-from horizontal.secure_sum import Masks, Part, pairwise
+from horizontal.sums import roster
+from horizontal.sums.double_masking import Round, Survivors, least_survivors
+from horizontal.sums.secure_sum import Masks, Part, pairwise
 from unpooled.arrays import Record
 from unpooled.errors import ProtocolError
-from unpooled.tasks import PrivateTask
+from unpooled.tasks.horizontal import PrivateTask
 from unpooled.wire.codec import decode
 from unpooled.wire.link import Link
 

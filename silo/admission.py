@@ -15,7 +15,8 @@ from unpooled.party.envelopes import Request
 from unpooled.party.folder import Party
 from unpooled.party.run import Admission, Seat
 from unpooled.source import Source
-from unpooled.tasks import AnyTask, PrivateTask
+from unpooled.tasks import AnyTask
+from unpooled.tasks.horizontal import PrivateTask
 from unpooled.wire.federation_pb2 import Offer
 from unpooled.wire.states import AWAITING_APPROVAL
 

@@ -13,8 +13,8 @@ from unpooled.errors import PolicyError, StorageError
 from unpooled.files import write_private
 from unpooled.party.config import SiloConfig
 from unpooled.party.folder import Party
-from unpooled.privacy import Budget
-from unpooled.tasks import PrivateTask
+from unpooled.specs.privacy import Budget
+from unpooled.tasks.horizontal import PrivateTask
 
 
 class Ledger(Record):

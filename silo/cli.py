@@ -7,14 +7,14 @@ import typer
 
 from silo import approvals
 from silo.agent import Agent
-from unpooled.learned import learned
 from unpooled.party import enrolment, program
 from unpooled.party.audit.words import purpose
 from unpooled.party.config import CONFIG_NAME, SiloConfig
 from unpooled.party.doctor import report
 from unpooled.party.folder import Party, open_party
 from unpooled.party.program import AsJson, Folder
-from unpooled.tasks import PrivateTask
+from unpooled.tasks.horizontal import PrivateTask
+from unpooled.tasks.learned import learned
 from unpooled.text import printable
 
 app = program.program(

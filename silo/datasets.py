@@ -9,7 +9,7 @@ from unpooled.party.config import CONFIG_NAME, Dataset, SiloConfig
 from unpooled.party.folder import Party
 from unpooled.party.working import is_unchanged
 from unpooled.source import Source, digest_of
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 
 
 def open_dataset(silo: Party[SiloConfig], working: Path, name: str, paid_for: bool) -> Source:

@@ -12,7 +12,7 @@ from unpooled.party import doctor
 from unpooled.party.config import SiloConfig
 from unpooled.party.doctor import Enrolled, Faults, Finding
 from unpooled.party.folder import Party
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 from unpooled.tables import read
 
 

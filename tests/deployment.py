@@ -25,7 +25,7 @@ from typer.testing import CliRunner
 from coordinator import cli as coordinator_cli
 from silo import cli as silo_cli
 from unpooled import Federation
-from unpooled.analyst import cli as analyst_cli
+from unpooled.analyst.commands import main as analyst_cli
 from unpooled.errors import Error, UnreachableError
 from unpooled.files import write_private
 from unpooled.party.certificates import AUTHORITY_KEY_NAME, TLS_NAME, Credential, Subject, issue

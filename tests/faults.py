@@ -13,7 +13,7 @@ from silo.seat import RemoteSeat
 from unpooled.analyst.jobs import submit
 from unpooled.files import write_private
 from unpooled.party.folder import COORDINATOR
-from unpooled.tasks import ListDatasets
+from unpooled.tasks.base import ListDatasets
 from unpooled.threads import in_background
 from unpooled.wire import federation_pb2 as pb
 

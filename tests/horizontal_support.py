@@ -9,7 +9,7 @@ from support import run_task
 
 from unpooled import Horizontal
 from unpooled.tables import write_parquet
-from unpooled.tasks import HorizontalTask
+from unpooled.tasks.horizontal import HorizontalTask
 
 
 def spread(frame, silos=3, seed=0):

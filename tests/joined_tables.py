@@ -6,10 +6,10 @@ from local_trees import Fitted
 from support import run_task
 
 from unpooled.chosen_ids import as_index, pack
-from unpooled.specs import Vertical
+from unpooled.specs.data import Vertical
 from unpooled.tables import IdKey, held_out, id_keys, read
-from unpooled.tasks import FitOpenTrees, ScoreOpenTrees
-from vertical.pieces import Piece
+from unpooled.tasks.vertical import FitOpenTrees, ScoreOpenTrees
+from vertical.open.pieces import Piece
 
 MODEL = "0" * 32
 TWO = {"bank": ["y", "age", "region"], "bureau": ["debt", "job", "late"]}

@@ -7,7 +7,7 @@ from joined_tables import MODEL, only_result, spread
 from support import run_task
 
 from unpooled import Vertical
-from unpooled.tasks import FitVerticalLinear, ReleaseLinear, ScoreLinear
+from unpooled.tasks.vertical import FitVerticalLinear, ReleaseLinear, ScoreLinear
 
 FAMILIES = {
     "binary": sm.families.Binomial(),

@@ -11,8 +11,8 @@ from sealed_twin import DECOY_SCORE, Twin, halves, leaves_of
 from support import run_task
 
 from unpooled.learning.histograms import run_sums
-from unpooled.specs import Vertical
-from unpooled.tasks import FitSealedTrees, ScoreSealedTrees
+from unpooled.specs.data import Vertical
+from unpooled.tasks.vertical import FitSealedTrees, ScoreSealedTrees
 from vertical.private_sums import PrivateKey
 from vertical.sealed import training
 from vertical.sealed.pieces import SealedPiece

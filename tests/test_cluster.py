@@ -28,8 +28,8 @@ from unpooled.crypto.spread import SpreadColumns, SpreadEncryptor
 from unpooled.errors import DataError, SpecError, StoppedError, StorageError
 from unpooled.party.config import SiloConfig
 from unpooled.source import digest_of
-from unpooled.specs import Statistics
-from unpooled.tasks import Describe, FitLinear, FitTrees
+from unpooled.specs.summaries import Statistics
+from unpooled.tasks.horizontal import Describe, FitLinear, FitTrees
 from vertical import private_sums
 
 ON_LOOPBACK = {

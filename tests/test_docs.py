@@ -17,8 +17,8 @@ from deployment import command
 from warm import ROOT, forked_servers
 
 from unpooled import Federation, Vertical
-from unpooled.analyst import drafting
-from unpooled.analyst.jobfile import JobFile
+from unpooled.analyst.commands import drafting
+from unpooled.analyst.commands.jobfile import JobFile
 from unpooled.party.config import CoordinatorConfig, SiloConfig
 
 PAGES = [

@@ -10,17 +10,10 @@ from unpooled.models.description import Description
 from unpooled.models.evaluation import Evaluation
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.trees import HorizontalTrees, TreeModel
-from unpooled.privacy import Budget, Privacy
-from unpooled.specs import (
-    BoostedTrees,
-    DecisionTree,
-    Horizontal,
-    LinearModel,
-    RandomForest,
-    Scorecard,
-    Vertical,
-)
-from unpooled.strategies import (
+from unpooled.specs.data import Horizontal, Vertical
+from unpooled.specs.linear import LinearModel, Scorecard
+from unpooled.specs.privacy import Budget, Privacy
+from unpooled.specs.strategies import (
     Clip,
     Ditto,
     FedAvg,
@@ -34,6 +27,7 @@ from unpooled.strategies import (
     QFedAvg,
     TrimmedMean,
 )
+from unpooled.specs.trees import BoostedTrees, DecisionTree, RandomForest
 
 __all__ = [
     "AveragedModel",

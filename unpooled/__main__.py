@@ -1,3 +1,3 @@
-from unpooled.analyst.cli import main
+from unpooled.analyst.commands.main import main
 
 main()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from unpooled.specs import Name, Spec
+from unpooled.specs.base import Name, Spec
 
 Disclosure = Literal[  # learned.py says what each gives away
     "open_trees",

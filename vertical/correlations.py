@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Record
 from unpooled.errors import DataError
-from unpooled.screening import Correlations
+from unpooled.models.screening import Correlations
 from unpooled.tables import Feature, Table
 from unpooled.wire.codec import malformed
 from vertical.linear.design import MAX_CELLS, MAX_ROWS, MAX_TERMS, rows_to_hide, singled_out

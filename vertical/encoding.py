@@ -11,7 +11,7 @@ from unpooled.arrays import Octets, Record
 from unpooled.errors import SpecError
 from unpooled.learning.binning import Binning, Columns, learn_binning
 from unpooled.models.schema import Kind, Variable
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import Feature, Table
 
 

@@ -12,8 +12,8 @@ from unpooled.arrays import Flags, Floats, Ints, Octets, Record, Words
 from unpooled.errors import DataError
 from unpooled.learning.binning import MAX_BINS, MISSING, Binning, learn_binning
 from unpooled.learning.histograms import bin_sums
+from unpooled.models.screening import ColumnEvidence
 from unpooled.policy import Policy
-from unpooled.screening import ColumnEvidence
 from unpooled.tables import Feature, Table
 from unpooled.wire.codec import malformed
 from unpooled.wire.link import Link

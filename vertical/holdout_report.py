@@ -9,8 +9,8 @@ from unpooled.errors import DataError
 from unpooled.learning.local import Labels
 from unpooled.learning.metrics import metrics
 from unpooled.models.quality import Band, bands_of
-from unpooled.specs import Objective
-from unpooled.worth import Population, Worth
+from unpooled.models.worth import Population, Worth
+from unpooled.specs.base import Objective
 from vertical.banding import merge_small, tenths
 
 

@@ -12,7 +12,9 @@ from unpooled.arrays import Ints, Record
 from unpooled.errors import DataError, PolicyError
 from unpooled.job import Job
 from unpooled.learning.local import Labels
-from unpooled.specs import BoostedTrees, Objective, Vertical
+from unpooled.specs.base import Objective
+from unpooled.specs.data import Vertical
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import (
     Feature,
     IdKey,
@@ -25,11 +27,11 @@ from unpooled.tables import (
     read_target,
 )
 from unpooled.tables.target import label_of
-from unpooled.tasks import Overlap
+from unpooled.tasks.vertical import Overlap
 from unpooled.wire.link import Link
-from vertical import alignment
 from vertical.encoding import Binned, bin_table, scrambled
-from vertical.introductions import check_names, find_label_holder
+from vertical.matching import alignment
+from vertical.matching.introductions import check_names, find_label_holder
 
 
 class Holdout(Record):

@@ -16,10 +16,10 @@ from unpooled.learning.tree import Splits, Tree
 from unpooled.models.pieces import LinearPiece, Released, Whole, check_distinct, join
 from unpooled.models.schema import Schema
 from unpooled.models.trees import TreeModel
-from unpooled.tasks import ReleaseLinear, ReleaseTrees
+from unpooled.tasks.vertical import ReleaseLinear, ReleaseTrees
 from unpooled.wire.codec import M, malformed
 from vertical.encoding import Encoding
-from vertical.pieces import Forest, PartnerSplits, Piece
+from vertical.open.pieces import Forest, PartnerSplits, Piece
 from vertical.scored_rows import links_to
 from vertical.sealed.pieces import Meaning, SealedPiece
 

@@ -10,10 +10,11 @@ from unpooled.arrays import Floats
 from unpooled.errors import SpecError
 from unpooled.job import Job
 from unpooled.learning.losses import means
-from unpooled.screening import Correlations, Evidence
-from unpooled.specs import BoostedTrees, Vertical
+from unpooled.models.screening import Correlations, Evidence
+from unpooled.specs.data import Vertical
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import IdKey, Table
-from unpooled.tasks import (
+from unpooled.tasks.vertical import (
     Align,
     Correlate,
     FitOpenTrees,
@@ -24,11 +25,13 @@ from unpooled.tasks import (
     WeighEvidence,
 )
 from unpooled.wire.link import Link
-from vertical import alignment, correlations, evidence, open_trees, scored_rows, scoring
+from vertical import correlations, evidence, scored_rows
 from vertical.encoding import encode
-from vertical.introductions import find_label_holder
 from vertical.linear.team import Team
-from vertical.pieces import Forest, PartnerSplits, Piece
+from vertical.matching import alignment
+from vertical.matching.introductions import find_label_holder
+from vertical.open import scoring, training
+from vertical.open.pieces import Forest, PartnerSplits, Piece
 from vertical.preparation import Following, FollowingRows, Leading, common_rows, overlap_of, prepare
 from vertical.scored_rows import in_parts, links_to, progress_of
 from vertical.tree_report import tree_report
@@ -53,11 +56,11 @@ def fit_open_trees(job: Job, task: FitOpenTrees) -> VerticalFit | None:
     pa.default_memory_pool().release_unused()
     piece = partial(Piece, key=IdKey.of(data), max_depth=spec.max_depth, encodings=me.own.encodings)
     if isinstance(me, Following):
-        splits = open_trees.partner(job, me.link, me.own, me.training, spec)
+        splits = training.partner(job, me.link, me.own, me.training, spec)
         job.save_piece(piece(part=PartnerSplits(label_holder=me.link.peer, trees=splits)))
         return None
 
-    trained = open_trees.label_holder(job, me.own, me.labels, spec, data.key_bits)
+    trained = training.label_holder(job, me.own, me.labels, spec, data.key_bits)
     forest = Forest(
         objective=spec.objective,
         classes=me.classes,
@@ -148,7 +151,7 @@ def _unweighted(data: Vertical) -> Vertical:
     return data
 
 
-def _report(job: Job, me: Leading, spec: BoostedTrees, trained: open_trees.Trained) -> VerticalFit:
+def _report(job: Job, me: Leading, spec: BoostedTrees, trained: training.Trained) -> VerticalFit:
     labels, trees = me.labels, trained.trees
     training, together = np.split(trained.means, [labels.training], axis=1)
     gains = {silo: sum(tree.gains[silo] for tree in trees) for silo in job.silos}

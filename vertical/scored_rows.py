@@ -15,10 +15,10 @@ from unpooled.job import Job
 from unpooled.tables import IdKey, Table
 from unpooled.tables.arrow import take, to_numpy
 from unpooled.tables.ids import clean
-from unpooled.tasks import Score, Scores
+from unpooled.tasks.vertical import Score, Scores
 from unpooled.threads import side_by_side
 from unpooled.wire.link import Link
-from vertical import alignment
+from vertical.matching import alignment
 
 R = TypeVar("R")
 

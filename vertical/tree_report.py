@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from unpooled.arrays import Floats
 from unpooled.learning.boosting import boost
 from unpooled.learning.local import LocalRows
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import VerticalResult
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.vertical import VerticalResult
 from vertical.holdout_report import holdout_report
 from vertical.preparation import Leading
 

@@ -12,13 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from horizontal.averaging.rules import Shown
-from horizontal.secure_sum import Part
+from horizontal.sums.secure_sum import Part
 from unpooled import FedSGD, Horizontal, LinearModel, Median
 from unpooled.party.folder import COORDINATOR
 from unpooled.policy import Policy
 from unpooled.simulation.threads import run_task
 from unpooled.source import Source
-from unpooled.tasks import FitAveraged
+from unpooled.tasks.horizontal import FitAveraged
 
 from .tables import logistic, print_means
 

@@ -12,9 +12,9 @@ from horizontal.core import Algorithm, Silos
 from unpooled.arrays import Floats, Record
 from unpooled.errors import DataError
 from unpooled.models.averaged import AveragedModel
-from unpooled.specs import LinearModel
-from unpooled.strategies import Ditto, LinearSVM, QFedAvg, Strategy
-from unpooled.tasks import FitAveraged
+from unpooled.specs.linear import LinearModel
+from unpooled.specs.strategies import Ditto, LinearSVM, QFedAvg, Strategy
+from unpooled.tasks.horizontal import FitAveraged
 
 ALGORITHM = Algorithm(preparation.STEPS, local.STEPS, rules.STEPS, fitted.STEPS)
 

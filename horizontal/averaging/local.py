@@ -11,7 +11,7 @@ from unpooled.arrays import Floats
 from unpooled.errors import ProtocolError
 from unpooled.models.averaged import PersonalModel
 from unpooled.models.saved import personal_path
-from unpooled.strategies import Ditto, FedProx, FedSGD, Strategy
+from unpooled.specs.strategies import Ditto, FedProx, FedSGD, Strategy
 
 STEPS = Algorithm()
 MAX_CHANGE = 1000.0  # of one parameter in one round, on standardised terms

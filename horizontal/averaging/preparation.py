@@ -5,9 +5,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from horizontal import moments, plug_ins, schema
+from horizontal import plug_ins
+from horizontal.columns import moments, schema
+from horizontal.columns.terms import choose_terms
 from horizontal.core import Algorithm, Silos, Site
-from horizontal.terms import choose_terms
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError, SpecError
 from unpooled.learning.dense import Dense, DenseProblem
@@ -15,9 +16,9 @@ from unpooled.learning.descent import LossName, Problem, Rows
 from unpooled.learning.glm import NUMBER
 from unpooled.learning.losses import plain_loss
 from unpooled.models.averaged import Form
-from unpooled.specs import LinearModel
-from unpooled.strategies import LinearSVM, NeuralNetwork
-from unpooled.tasks import FitAveraged
+from unpooled.specs.linear import LinearModel
+from unpooled.specs.strategies import LinearSVM, NeuralNetwork
+from unpooled.tasks.horizontal import FitAveraged
 
 STEPS = Algorithm(schema.STEPS, moments.STEPS)
 MAX_PARAMETERS = 1_000_000

@@ -17,7 +17,7 @@ from horizontal.averaging.quantising import Lanes
 from horizontal.core import Algorithm, Silos, Site
 from unpooled.arrays import Floats, Record, Words
 from unpooled.errors import PolicyError, ProtocolError
-from unpooled.strategies import Clip, GeometricMedian, Median, QFedAvg, Strategy, TrimmedMean
+from unpooled.specs.strategies import Clip, GeometricMedian, Median, QFedAvg, Strategy, TrimmedMean
 
 STEPS = Algorithm()
 _MAX_FAVOUR = 1000.0  # in q-FFL, of a silo's weight

@@ -20,9 +20,9 @@ from unpooled.errors import DataError, SpecError
 from unpooled.learning.glm import GAP, NUMBER, with_reference
 from unpooled.models.averaged import AveragedModel
 from unpooled.models.terms import Term, as_terms, indicators
-from unpooled.specs import LinearModel
+from unpooled.specs.linear import LinearModel
 from unpooled.tables.cells import fold, level
-from unpooled.tasks import FitAveragedPrivately
+from unpooled.tasks.horizontal import FitAveragedPrivately
 
 ALGORITHM = Algorithm(survey.STEPS, holdout.STEPS, local.STEPS)
 _SURVEY_SHARE = 0.05

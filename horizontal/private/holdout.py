@@ -14,7 +14,7 @@ from unpooled.arrays import Ints
 from unpooled.learning.losses import means
 from unpooled.learning.quality import Predicted, metrics_of
 from unpooled.models.quality import Band, Quality
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 STEPS = Algorithm()
 _EDGES = np.arange(-4, 4.5, 0.5)  # of log-odds

@@ -23,8 +23,8 @@ from horizontal.private.clipping import UNIT
 from unpooled.arrays import Floats, Ints
 from unpooled.errors import PolicyError
 from unpooled.files import write_private
-from unpooled.privacy import Privacy
-from unpooled.tasks import PrivateTask
+from unpooled.specs.privacy import Privacy
+from unpooled.tasks.horizontal import PrivateTask
 
 _LEAST_SHARE = 1e-7  # keeps the noise within a word
 _SPARE = 1e-9  # of the driver's plan, so that its rounding never takes the shares past 1

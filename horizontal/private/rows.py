@@ -16,8 +16,9 @@ from unpooled import kept
 from unpooled.arrays import Flags, Floats, Record
 from unpooled.errors import DataError, SpecError
 from unpooled.models.schema import Schema, Variable, in_order
-from unpooled.privacy import MAX_BOUND, Privacy
-from unpooled.specs import Horizontal, Objective, suggestion
+from unpooled.specs.base import Objective, suggestion
+from unpooled.specs.data import Horizontal
+from unpooled.specs.privacy import MAX_BOUND, Privacy
 from unpooled.tables import Feature, Table, feature_names
 from unpooled.tables.cells import NO_NUMBER, day_number, fold, level
 from unpooled.tables.target import MAX_CLASSES, label_of

@@ -12,9 +12,9 @@ from horizontal.private.survey import Axis
 from unpooled.arrays import Floats, Ints
 from unpooled.errors import SpecError
 from unpooled.models.description import MAX_CORRELATED, Column, Cross, Description
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 from unpooled.tables.cells import fold
-from unpooled.tasks import DescribePrivately
+from unpooled.tasks.horizontal import DescribePrivately
 
 ALGORITHM = Algorithm(survey.STEPS)
 _SURVEY_SHARE = 0.15

@@ -19,8 +19,8 @@ from horizontal.private.noise import Purse
 from unpooled.arrays import Floats, Ints, Record
 from unpooled.errors import DataError
 from unpooled.models.schema import Schema, Variable
-from unpooled.privacy import Privacy
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
+from unpooled.specs.privacy import Privacy
 from unpooled.tables.cells import day_number, fold
 
 STEPS = Algorithm(rows.STEPS)

@@ -17,8 +17,8 @@ from unpooled.learning.binning import MAX_BINS, MISSING, Binning, for_float32
 from unpooled.learning.losses import loss_of
 from unpooled.learning.tree import Splits, Tree, descend
 from unpooled.models.trees import HorizontalTrees
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import FitTreesPrivately
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.horizontal import FitTreesPrivately
 
 ALGORITHM = Algorithm(survey.STEPS, holdout.STEPS)
 _SURVEY_SHARE = 0.07

@@ -11,11 +11,11 @@ from support import Transcripts
 from warm import forked_servers
 
 import unpooled as up
-from horizontal.secure_sum import Part
+from horizontal.sums.secure_sum import Part
 from unpooled.analyst import estimating
 from unpooled.analyst.fitting import task_for
 from unpooled.errors import DataError, PolicyError, SpecError
-from unpooled.sizes import Size, Sizes, Speeds
+from unpooled.models.sizes import Size, Sizes, Speeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:It has not converged")
 FRAME = mixed("binary", 3000).assign(

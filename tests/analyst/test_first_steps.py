@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 
 from unpooled import Federation, errors
-from unpooled.analyst import drafting, jobs_cli, progress
-from unpooled.analyst.jobfile import JobFile
+from unpooled.analyst import progress
+from unpooled.analyst.commands import drafting
+from unpooled.analyst.commands import jobs as jobs_cli
+from unpooled.analyst.commands.jobfile import JobFile
 from unpooled.analyst.progress import Pace
 from unpooled.errors import SpecError
 from unpooled.party import program

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import unpooled
 from unpooled import Federation, LinearModel, Scorecard, Vertical
-from unpooled.analyst.cli import app
+from unpooled.analyst.commands.main import app
 from unpooled.errors import SpecError
 
 

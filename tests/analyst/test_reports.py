@@ -14,8 +14,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from typer.testing import CliRunner
 
 import unpooled
-from unpooled.analyst import display
-from unpooled.analyst.cli import app
+from unpooled.analyst.commands import display
+from unpooled.analyst.commands.main import app
 from unpooled.errors import SpecError
 from unpooled.party.audit.verify import verify
 from unpooled.report.outline import outline

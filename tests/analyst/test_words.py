@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import get_args
 
 from unpooled import BoostedTrees, Horizontal, Vertical, tasks
-from unpooled.learned import DISCLOSURES, WORDS, learned
 from unpooled.policy import Disclosure
+from unpooled.tasks.learned import DISCLOSURES, WORDS, learned
 
 
 def test_every_name_has_words_and_a_line_in_the_manual():

@@ -19,14 +19,7 @@ from support import run_pair
 from unpooled.crypto import encrypted_bins
 from unpooled.crypto.encrypted_bins import EncryptedBins
 from unpooled.crypto.limbs import to_words
-from unpooled.crypto.paillier import (
-    KEY_BITS,
-    Ciphertexts,
-    Encryptor,
-    PrivateKey,
-    PublicKey,
-    Slots,
-)
+from unpooled.crypto.paillier import KEY_BITS, Ciphertexts, Encryptor, PrivateKey, PublicKey, Slots
 from unpooled.errors import ProtocolError, SpecError
 
 

@@ -15,7 +15,7 @@ from support import Transcripts
 from horizontal import core
 from horizontal.averaging import local, rules
 from horizontal.averaging.quantising import Lanes
-from horizontal.secure_sum import Part
+from horizontal.sums.secure_sum import Part
 from horizontal.worker import Here
 from unpooled import (
     BoostedTrees,

@@ -17,8 +17,8 @@ from unpooled import Horizontal, LinearModel
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
 from unpooled.simulation import Simulation, split
-from unpooled.specs import Clustering
-from unpooled.tasks import Cluster
+from unpooled.specs.summaries import Clustering
+from unpooled.tasks.horizontal import Cluster
 
 CONSENT = Policy(disclosures=("centroids",))
 

@@ -17,12 +17,13 @@ from typer.testing import CliRunner
 
 import unpooled
 from unpooled import BoostedTrees, DecisionTree, Federation, Horizontal, LinearModel
-from unpooled.analyst import cli, evaluating
+from unpooled.analyst import evaluating
+from unpooled.analyst.commands import main as cli
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.models import outside
 from unpooled.policy import Policy
 from unpooled.tables import held_out, read, write_parquet
-from unpooled.tasks import FitLinear, FitTrees
+from unpooled.tasks.horizontal import FitLinear, FitTrees
 
 
 class Threads:

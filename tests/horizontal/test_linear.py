@@ -11,12 +11,12 @@ from sklearn.linear_model import ElasticNet, LogisticRegression
 from support import DATA, Transcripts, needs_data
 
 import unpooled
-from horizontal.fixed_point import decode
-from horizontal.secure_sum import Masks, Part
+from horizontal.sums.fixed_point import decode
+from horizontal.sums.secure_sum import Masks, Part
 from unpooled import Horizontal, LinearModel
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
-from unpooled.tasks import FitLinear
+from unpooled.tasks.horizontal import FitLinear
 
 FAMILIES = {"binary": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 OBJECTIVES = ["binary", "multiclass", "regression", "poisson"]

@@ -40,8 +40,8 @@ from unpooled.analyst.private import privately
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
 from unpooled.simulation import Fault, Simulation
-from unpooled.specs import Statistics
-from unpooled.tasks import Describe
+from unpooled.specs.summaries import Statistics
+from unpooled.tasks.horizontal import Describe
 
 LEVELS = {"kind": ["a", "b", "c"]}
 BOUNDS = {"x": (-4, 4), "year": (1990, 2030), "amount": (-5, 15), "visits": (0, 10)}

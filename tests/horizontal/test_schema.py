@@ -6,8 +6,9 @@ import pytest
 from horizontal_support import drive, spread
 from support import Transcripts
 
-from horizontal import Algorithm, counting, levels, quantiles, schema
-from horizontal.column_names import ColumnTags
+from horizontal import Algorithm
+from horizontal.columns import counting, levels, quantiles, schema
+from horizontal.columns.column_names import ColumnTags
 from horizontal.core import Call
 from unpooled import Horizontal
 from unpooled.errors import DataError, PolicyError, SpecError

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Transcripts
 
-from horizontal import Algorithm, Site, encrypted_sum, fixed_point, roles
-from horizontal.secure_sum import Masks, Part
+from horizontal import Algorithm, Site, roles
+from horizontal.sums import encrypted_sum, fixed_point
+from horizontal.sums.secure_sum import Masks, Part
 from unpooled import Horizontal
 from unpooled.arrays import Record
 from unpooled.crypto import paillier

@@ -10,8 +10,8 @@ import unpooled
 from horizontal.small_cells import withheld
 from unpooled import Horizontal
 from unpooled.errors import DataError, SpecError
-from unpooled.specs import Statistics
-from unpooled.tasks import Describe
+from unpooled.specs.summaries import Statistics
+from unpooled.tasks.horizontal import Describe
 
 
 def describe(frame, aggregation="masks", **settings):

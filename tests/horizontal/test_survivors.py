@@ -10,10 +10,12 @@ import pandas as pd
 import pytest
 from support import Transcripts
 
-from horizontal import double_masking, roles, schema
+from horizontal import roles
+from horizontal.columns import schema
 from horizontal.core import Algorithm, SiloLostError, Site
-from horizontal.double_masking import Survivors, Unmasking
-from horizontal.secure_sum import Masks, Part
+from horizontal.sums import double_masking
+from horizontal.sums.double_masking import Survivors, Unmasking
+from horizontal.sums.secure_sum import Masks, Part
 from horizontal.worker import Here, Turnout, serve_round
 from unpooled import FedSGD, Horizontal, LinearModel
 from unpooled.analyst.fitting import task_for
@@ -23,7 +25,7 @@ from unpooled.job import Job
 from unpooled.party import going_on
 from unpooled.policy import Policy
 from unpooled.tables import write_parquet
-from unpooled.tasks import HorizontalTask
+from unpooled.tasks.horizontal import HorizontalTask
 from unpooled.wire import relay
 from unpooled.wire.memory import run_parties
 

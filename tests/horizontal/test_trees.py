@@ -14,17 +14,18 @@ from sklearn.tree import DecisionTreeRegressor
 from support import DATA, Transcripts, needs_data
 
 import unpooled
-from horizontal import secure_sum, tree_rows, trees
+from horizontal import tree_rows, trees
 from horizontal.core import Call
 from horizontal.fitted import Piece
-from horizontal.secure_sum import Part
+from horizontal.sums import secure_sum
+from horizontal.sums.secure_sum import Part
 from unpooled import BoostedTrees, DecisionTree, Horizontal, RandomForest
 from unpooled.errors import DataError, SpecError, StoppedError
 from unpooled.learning import grower
 from unpooled.learning.alone import XGBOOST_OBJECTIVES
 from unpooled.models.trees import bin_table
 from unpooled.policy import Policy
-from unpooled.tasks import FitTrees
+from unpooled.tasks.horizontal import FitTrees
 
 
 def fit(spec, tables, home=None, options=None, **data):

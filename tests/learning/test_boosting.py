@@ -12,7 +12,7 @@ from support import DATA, needs_data
 from unpooled.learning.local import LocalRows
 from unpooled.learning.metrics import metrics
 from unpooled.learning.packing import unpack
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 XGBOOST = {
     "binary": {"objective": "binary:logistic"},

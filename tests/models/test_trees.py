@@ -16,7 +16,7 @@ from unpooled.errors import DataError, SpecError
 from unpooled.learning.losses import means
 from unpooled.models.schema import Schema, Variable
 from unpooled.models.trees import TreeModel
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 OBJECTIVES = ["binary", "multiclass", "regression", "poisson"]
 LEVELS = sorted(f"é{number}" for number in range(40))

@@ -15,8 +15,8 @@ from unpooled.analyst import local
 from unpooled.errors import DataError, PolicyError, SpecError, StorageError
 from unpooled.party.config import SiloConfig
 from unpooled.party.folder import open_party
-from unpooled.specs import Statistics
-from unpooled.tasks import DescribePrivately
+from unpooled.specs.summaries import Statistics
+from unpooled.tasks.horizontal import DescribePrivately
 
 ROWS = pd.DataFrame({"id": range(4000), "x": np.arange(4000) % 7, "sex": ["f", "m"] * 2000})
 SILOS, DATA = {"a": ROWS, "b": ROWS}, Horizontal(exclude="id")

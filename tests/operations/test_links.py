@@ -19,7 +19,8 @@ from unpooled.party.envelopes import Outcome, Request
 from unpooled.party.folder import COORDINATOR
 from unpooled.party.identity import Identity
 from unpooled.party.working import MAX_ATTEMPTS, begin_attempt
-from unpooled.tasks import Align, ListDatasets
+from unpooled.tasks.base import ListDatasets
+from unpooled.tasks.vertical import Align
 from unpooled.wire import federation_pb2 as pb
 
 SILOS = ("bank", "bureau")

@@ -24,7 +24,7 @@ from unpooled.errors import (
 )
 from unpooled.job import Datasets
 from unpooled.party.folder import COORDINATOR
-from unpooled.tasks import FitLinear
+from unpooled.tasks.horizontal import FitLinear
 from unpooled.threads import in_background
 from unpooled.wire import federation_pb2 as pb
 

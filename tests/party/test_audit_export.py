@@ -10,12 +10,12 @@ from audit_logs import TASK, Logs, flow
 from typer.testing import CliRunner
 
 from unpooled import Vertical
-from unpooled.analyst.audit_cli import audit
+from unpooled.analyst.commands.audit import audit
 from unpooled.errors import AuditError, SpecError
 from unpooled.party.audit.export import export
 from unpooled.party.audit.log import AuditLog
 from unpooled.party.audit.verify import verify
-from unpooled.tasks import Align
+from unpooled.tasks.vertical import Align
 from unpooled.text import spreadsheet_text
 
 HOSTILE = '=1+1</td><script>alert("x")</script><img src=x>{{ 7 * 7 }}{0}\x1b[2J\u202e\ud800\r\n@A1'

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from support import DATA, needs_data, run_task
 
 from unpooled.errors import DataError, SpecError
-from unpooled.specs import Vertical
+from unpooled.specs.data import Vertical
 from unpooled.tables import IdKey, read
 from unpooled.tables.arrow import texts
 from unpooled.tables.ids import JOINT
-from unpooled.tasks import Align
+from unpooled.tasks.vertical import Align
 
 
 def ids(*rules, **columns):

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from support import DATA, needs_data
 
 from unpooled.errors import DataError
-from unpooled.specs import Data
+from unpooled.specs.data import Data
 from unpooled.tables import Feature, feature_names, learn_features, read, write_parquet
 
 CLEAN = "id,income,city\n007,1234.5,Zürich\n7,,Köln\nA9,-0.25,Zürich\n"

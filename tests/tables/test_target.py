@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from unpooled.errors import DataError
-from unpooled.specs import Data, Vertical
+from unpooled.specs.data import Data, Vertical
 from unpooled.tables import held_out, read, read_target
 
 

@@ -14,8 +14,8 @@ from unpooled.errors import DataError, OverlapError, ProtocolError
 from unpooled.wire.codec import encode
 from unpooled.wire.link import Link
 from unpooled.wire.memory import run_parties
-from vertical import alignment, cuckoo, id_forms, intersection
-from vertical.alignment import LabelHolderIds, PartnerIds, RowsToUse
+from vertical.matching import alignment, cuckoo, id_forms, intersection
+from vertical.matching.alignment import LabelHolderIds, PartnerIds, RowsToUse
 
 
 def named(numbers, form="customer-{:06}"):

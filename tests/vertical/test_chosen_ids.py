@@ -13,11 +13,11 @@ from unpooled import chosen_ids, kept
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
 from unpooled.source import Source
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import ScoreOpenTrees
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.vertical import ScoreOpenTrees
 from unpooled.wire.codec import decode, encode
 from vertical import roles
-from vertical.routing import MaskedTurns
+from vertical.open.routing import MaskedTurns
 
 SPEC = BoostedTrees("binary", n_estimators=3, max_depth=3, max_bin=8)
 

@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.special import gammaln
 
 from unpooled.errors import DataError
-from vertical import cuckoo
+from vertical.matching import cuckoo
 
 
 def test_items_are_placed_whenever_scipy_finds_a_matching():

@@ -14,7 +14,7 @@ from unpooled import LinearModel, Scorecard, Vertical
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
 from unpooled.tables import held_out, read
-from unpooled.tasks import FitVerticalLinear
+from unpooled.tasks.vertical import FitVerticalLinear
 from vertical import private_sums
 from vertical.linear import blind_scores, fit
 

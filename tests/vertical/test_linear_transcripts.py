@@ -15,7 +15,7 @@ from support import Transcripts, run_task
 from unpooled import LinearModel, Vertical
 from unpooled.errors import DataError
 from unpooled.policy import Policy
-from unpooled.tasks import Correlate
+from unpooled.tasks.vertical import Correlate
 from unpooled.wire.memory import run_parties
 from vertical import correlations, private_sums
 from vertical.linear import blind_scores, design, products, residuals

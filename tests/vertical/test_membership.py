@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 from support import Transcripts, run_pair
 
-from vertical import membership
-from vertical.intersection import Tags
+from vertical.matching import membership
+from vertical.matching.intersection import Tags
 
 KEY = bytes(16)
 THEIRS = [f"id{number}" for number in range(70_000)]

@@ -10,9 +10,10 @@ from support import run_task
 
 from unpooled.errors import DataError, PolicyError, SpecError
 from unpooled.policy import Policy
-from unpooled.specs import BoostedTrees, Vertical
-from unpooled.tasks import Align
-from vertical import open_trees
+from unpooled.specs.data import Vertical
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.vertical import Align
+from vertical.open import training as open_trees
 
 SMALL = BoostedTrees("binary", n_estimators=3, max_depth=3, max_bin=8)
 

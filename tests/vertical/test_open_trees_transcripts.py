@@ -8,11 +8,14 @@ from pydantic import Field
 from support import Transcripts
 
 from unpooled.arrays import Ints, Record
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import Feature
-from vertical import alignment, open_trees, private_sums, routing
+from vertical import private_sums
 from vertical.encoding import Encoding, scrambled
-from vertical.open_trees import Level
+from vertical.matching import alignment
+from vertical.open import routing
+from vertical.open import training as open_trees
+from vertical.open.training import Level
 
 ROWS = 1024
 SPEC = BoostedTrees("binary", n_estimators=2, max_depth=2, max_bin=8)

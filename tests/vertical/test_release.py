@@ -9,8 +9,8 @@ from support import Transcripts, run_task
 
 import unpooled
 from unpooled.errors import DataError
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import ReleaseTrees
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.vertical import ReleaseTrees
 
 RUNS = {"open": joined_tables, "sealed": sealed_runs}
 

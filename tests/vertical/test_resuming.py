@@ -9,9 +9,10 @@ from joined_tables import MODEL, THREE, TWO, fit, people, score, spread
 from support import Transcripts
 
 from unpooled.policy import Policy
-from unpooled.specs import BoostedTrees
-from vertical import resuming, roles
-from vertical.open_trees import NextTree, Plan
+from unpooled.specs.trees import BoostedTrees
+from vertical import roles
+from vertical.open import resuming
+from vertical.open.training import NextTree, Plan
 from vertical.private_sums import SumsOffer
 
 DATA = {"holdout": 0.3}

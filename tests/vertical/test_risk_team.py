@@ -7,7 +7,7 @@ from joined_tables import TWO, people
 from typer.testing import CliRunner
 
 from unpooled import BoostedTrees, Error, Federation, Vertical
-from unpooled.analyst.cli import app
+from unpooled.analyst.commands.main import app
 
 JOB = """
 connect = "run/analyst"

@@ -6,8 +6,8 @@ from support import Transcripts, run_pair
 
 from unpooled.crypto import bits, extension, ot
 from unpooled.errors import ProtocolError
-from vertical import routing
-from vertical.routing import Guide, MaskedTurns, Router
+from vertical.open import routing
+from vertical.open.routing import Guide, MaskedTurns, Router
 
 
 @dataclass

@@ -9,8 +9,8 @@ from support import Transcripts
 import unpooled
 from unpooled import Scorecard
 from unpooled.models.scorecard import points_frame
-from unpooled.specs import Reasons
-from unpooled.tasks import ReleaseLinear, ScorePoints
+from unpooled.specs.linear import Reasons
+from unpooled.tasks.vertical import ReleaseLinear, ScorePoints
 
 FRAME = people("regression", 800)
 FRAME["y"] = 1 * (FRAME.y + np.random.default_rng(1).logistic(size=800) > 1)

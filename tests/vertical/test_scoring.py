@@ -4,8 +4,9 @@ import pytest
 from joined_tables import MODEL, THREE, Pooled, fit, people, score, spread
 
 from unpooled.errors import DataError, OverlapError, SpecError
-from unpooled.specs import BoostedTrees
-from vertical import scored_rows, scoring
+from unpooled.specs.trees import BoostedTrees
+from vertical import scored_rows
+from vertical.open import scoring
 
 SPEC = BoostedTrees("multiclass", n_estimators=3, max_depth=3, max_bin=8)
 UNLABELLED = {**THREE, "bank": ["age"]}

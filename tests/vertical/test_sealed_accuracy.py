@@ -8,7 +8,7 @@ from sealed_twin import holdout_margins
 from sklearn.metrics import mean_poisson_deviance, roc_auc_score, root_mean_squared_error
 from support import DATA, needs_data
 
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 pytestmark = needs_data
 OBJECTIVES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sealed_twin import holdout_margins
 
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 ROWS = np.arange(4000)
 

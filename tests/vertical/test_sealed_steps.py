@@ -5,7 +5,7 @@ import pytest
 from support import run_pair
 
 from unpooled.learning.local import Labels
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from vertical.sealed import gradients, splitting
 from vertical.shares import Pair, random_share
 

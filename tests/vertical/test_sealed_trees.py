@@ -11,9 +11,10 @@ from sklearn.metrics import roc_auc_score
 from unpooled.errors import DataError, PolicyError, SpecError, StoppedError
 from unpooled.job import Job
 from unpooled.policy import Policy
-from unpooled.specs import BoostedTrees, Vertical
+from unpooled.specs.data import Vertical
+from unpooled.specs.trees import BoostedTrees
 from unpooled.tables import held_out, read
-from unpooled.tasks import FitSealedTrees
+from unpooled.tasks.vertical import FitSealedTrees
 from vertical import scored_rows
 from vertical.sealed import gradients, plan, roles, scoring, splitting
 

@@ -12,8 +12,8 @@ from sealed_runs import fit, piece_of, score
 from support import Transcripts, run_pair
 
 import vertical.sealed
-from unpooled.specs import BoostedTrees
-from vertical import open_trees
+from unpooled.specs.trees import BoostedTrees
+from vertical.open import training as open_trees
 from vertical.private_sums import BinHolder, VectorHolder
 from vertical.sealed.splitting import Rules, best_splits
 from vertical.sealed.sums import LeftSums

@@ -8,8 +8,10 @@ from support import Transcripts, run_task
 
 from unpooled.errors import DataError, SpecError
 from unpooled.learning.local import Labels
-from unpooled.specs import Bins, BoostedTrees, Vertical
-from unpooled.tasks import Correlate, WeighEvidence
+from unpooled.specs.data import Vertical
+from unpooled.specs.summaries import Bins
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.vertical import Correlate, WeighEvidence
 from unpooled.wire.codec import encode
 from vertical.banding import merge_small
 from vertical.holdout_report import holdout_report

@@ -8,18 +8,12 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from unpooled.sizes import Size
-from unpooled.specs import BoostedTrees, Scorecard
-from unpooled.strategies import FedSGD, GeometricMedian, NeuralNetwork
-from unpooled.tasks import (
-    FitAveraged,
-    FitLinear,
-    FitOpenTrees,
-    FitSealedTrees,
-    FitTrees,
-    FitVerticalLinear,
-    PrivateTask,
-)
+from unpooled.models.sizes import Size
+from unpooled.specs.linear import Scorecard
+from unpooled.specs.strategies import FedSGD, GeometricMedian, NeuralNetwork
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.horizontal import FitAveraged, FitLinear, FitTrees, PrivateTask
+from unpooled.tasks.vertical import FitOpenTrees, FitSealedTrees, FitVerticalLinear
 
 VerticalFit = FitOpenTrees | FitSealedTrees | FitVerticalLinear
 HorizontalFit = FitTrees | FitLinear | FitAveraged

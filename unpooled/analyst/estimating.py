@@ -5,10 +5,13 @@ from typing import cast
 
 from unpooled.analyst import costs
 from unpooled.errors import DataError, SpecError
-from unpooled.privacy import Levels
-from unpooled.sizes import Estimate, Size, Sizes
-from unpooled.specs import Vertical
-from unpooled.tasks import AnyTask, FitLinear, FitTrees, FitVerticalLinear, PrivateTask, SizeUp
+from unpooled.models.sizes import Estimate, Size, Sizes
+from unpooled.specs.data import Vertical
+from unpooled.specs.privacy import Levels
+from unpooled.tasks import AnyTask
+from unpooled.tasks.base import SizeUp
+from unpooled.tasks.horizontal import FitLinear, FitTrees, PrivateTask
+from unpooled.tasks.vertical import FitVerticalLinear
 
 Fit = costs.VerticalFit | costs.HorizontalFit
 _SPREAD = 0.75  # of the cores that a probe gets, the share that a fit keeps busy

@@ -11,8 +11,9 @@ from unpooled.models.evaluation import Fitted
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.outside import Portable, pack
 from unpooled.models.trees import HorizontalTrees, Trees
-from unpooled.specs import BoostedTrees, Horizontal
-from unpooled.tasks import Alone, Baseline, Evaluate, Personalise
+from unpooled.specs.data import Horizontal
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.horizontal import Alone, Baseline, Evaluate, Personalise
 
 _HOW_SUMMED = {"aggregation", "key_bits", "silos"}
 

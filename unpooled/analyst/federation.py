@@ -28,44 +28,31 @@ from unpooled.models.linear import HorizontalLinear, Linear
 from unpooled.models.pieces import Released, Whole
 from unpooled.models.saved import fit_id
 from unpooled.models.scorecard import points_frame
+from unpooled.models.screening import Correlations, Evidence
+from unpooled.models.sizes import Estimate, Sizes
 from unpooled.models.trees import HorizontalTrees, TreeModel, Trees
 from unpooled.party.config import Config
 from unpooled.party.enrolment import renew_if_due
 from unpooled.party.folder import open_party
 from unpooled.party.identity import seal
-from unpooled.privacy import Budget, Privacy
-from unpooled.screening import Correlations, Evidence
-from unpooled.sizes import Estimate, Sizes
-from unpooled.specs import (
-    Bins,
-    BoostedTrees,
-    Clustering,
-    Horizontal,
-    LinearModel,
-    LinearSpec,
-    Reasons,
-    Scorecard,
-    Statistics,
-    TreeSpec,
-    Vertical,
-    check_names,
-)
-from unpooled.strategies import AveragedSpec, Strategy
-from unpooled.tasks import (
+from unpooled.specs.base import check_names
+from unpooled.specs.data import Horizontal, Vertical
+from unpooled.specs.linear import LinearModel, LinearSpec, Reasons, Scorecard
+from unpooled.specs.privacy import Budget, Privacy
+from unpooled.specs.strategies import AveragedSpec, Strategy
+from unpooled.specs.summaries import Bins, Clustering, Statistics
+from unpooled.specs.trees import BoostedTrees, TreeSpec
+from unpooled.tasks import AnyTask
+from unpooled.tasks.base import ListDatasets
+from unpooled.tasks.horizontal import Alone, Cluster, Describe, PlugInResult, RunPlugIn
+from unpooled.tasks.vertical import (
     Align,
-    Alone,
-    AnyTask,
-    Cluster,
     Correlate,
-    Describe,
     FitVerticalLinear,
-    ListDatasets,
     Overlap,
-    PlugInResult,
     Points,
     ReleaseLinear,
     ReleaseTrees,
-    RunPlugIn,
     ScoreLinear,
     ScoreOpenTrees,
     ScorePoints,

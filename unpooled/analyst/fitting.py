@@ -12,18 +12,9 @@ from unpooled.errors import SpecError
 from unpooled.models.averaged import AveragedModel
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.trees import HorizontalTrees
-from unpooled.specs import (
-    BoostedTrees,
-    DecisionTree,
-    Horizontal,
-    LinearModel,
-    LinearSpec,
-    RandomForest,
-    Scorecard,
-    TreeSpec,
-    Vertical,
-)
-from unpooled.strategies import (
+from unpooled.specs.data import Horizontal, Vertical
+from unpooled.specs.linear import LinearModel, LinearSpec, Scorecard
+from unpooled.specs.strategies import (
     AveragedSpec,
     FedAvg,
     LinearSVM,
@@ -32,13 +23,12 @@ from unpooled.strategies import (
     Rounds,
     Strategy,
 )
-from unpooled.tasks import (
-    AnyTask,
-    FitAveraged,
-    FitLinear,
+from unpooled.specs.trees import BoostedTrees, DecisionTree, RandomForest, TreeSpec
+from unpooled.tasks import AnyTask
+from unpooled.tasks.horizontal import FitAveraged, FitLinear, FitTrees
+from unpooled.tasks.vertical import (
     FitOpenTrees,
     FitSealedTrees,
-    FitTrees,
     FitVerticalLinear,
     VerticalFit,
     VerticalLinearFit,

@@ -24,15 +24,15 @@ from unpooled.errors import (
     UnreachableError,
 )
 from unpooled.files import write_private
-from unpooled.learned import learned
 from unpooled.party.config import Config
 from unpooled.party.envelopes import Outcome, Request
 from unpooled.party.folder import COORDINATOR, Party
 from unpooled.party.receipt import Receipt, Receipted
 from unpooled.party.run import explain
 from unpooled.party.working import working_folder
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 from unpooled.tasks import AnyTask
+from unpooled.tasks.learned import learned
 from unpooled.threads import side_by_side
 from unpooled.wire import federation_pb2 as pb
 from unpooled.wire.codec import M, decode

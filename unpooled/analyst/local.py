@@ -23,8 +23,8 @@ from unpooled.party.envelopes import MAX_SILOS
 from unpooled.party.folder import COORDINATOR, IDENTITY_NAME
 from unpooled.party.identity import Identity
 from unpooled.policy import Disclosure, Policy
-from unpooled.privacy import Budget
-from unpooled.specs import check_names
+from unpooled.specs.base import check_names
+from unpooled.specs.privacy import Budget
 from unpooled.tasks import ALGORITHMS
 from unpooled.wire.federation_pb2 import Empty
 from unpooled.wire.rpc import Connection

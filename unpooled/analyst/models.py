@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from unpooled.analyst.vertical_models import InPieces, VerticalLinear
-from unpooled.learned import RELAY, SEALED_REPORT
 from unpooled.models.averaged import AveragedModel, PersonalModel
 from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
@@ -14,10 +13,11 @@ from unpooled.models.evaluation import Evaluation, SiloQuality
 from unpooled.models.linear import HorizontalLinear
 from unpooled.models.pieces import LinearPiece, Whole
 from unpooled.models.saved import read_saved
+from unpooled.models.screening import Evidence
 from unpooled.models.trees import HorizontalTrees, TreeModel
-from unpooled.screening import Evidence
-from unpooled.specs import BoostedTrees
-from unpooled.tasks import VerticalFit
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks.learned import RELAY, SEALED_REPORT
+from unpooled.tasks.vertical import VerticalFit
 
 
 class VerticalModel(VerticalFit, InPieces):

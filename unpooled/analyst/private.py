@@ -3,11 +3,11 @@
 from typing import Any
 
 from unpooled.errors import SpecError
-from unpooled.privacy import Privacy
-from unpooled.specs import BoostedTrees
-from unpooled.strategies import FedAvg, FedSGD
-from unpooled.tasks import (
-    AnyTask,
+from unpooled.specs.privacy import Privacy
+from unpooled.specs.strategies import FedAvg, FedSGD
+from unpooled.specs.trees import BoostedTrees
+from unpooled.tasks import AnyTask
+from unpooled.tasks.horizontal import (
     Describe,
     DescribePrivately,
     FitAveraged,

@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from unpooled.errors import SpecError
-from unpooled.learned import RELAY
 from unpooled.models.saved import Saved
 from unpooled.models.vertical_linear import NO_STD_ERRORS
-from unpooled.specs import LinearSpec, Scorecard, Vertical
-from unpooled.tasks import JobId, Scores, VerticalLinearFit, VerticalResult
+from unpooled.specs.data import Vertical
+from unpooled.specs.linear import LinearSpec, Scorecard
+from unpooled.tasks.base import JobId
+from unpooled.tasks.learned import RELAY
+from unpooled.tasks.vertical import Scores, VerticalLinearFit, VerticalResult
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,8 @@ from unpooled.learning import glm
 from unpooled.learning.binning import Columns
 from unpooled.learning.losses import loss_of, max_delta_step, plain_loss, start_of
 from unpooled.learning.newton import minimise
-from unpooled.specs import BoostedTrees, Objective
+from unpooled.specs.base import Objective
+from unpooled.specs.trees import BoostedTrees
 from unpooled.threads import CORES
 
 Library = Literal["xgboost", "lightgbm"]

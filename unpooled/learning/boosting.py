@@ -7,7 +7,7 @@ from unpooled.arrays import Floats, Octets, Record
 from unpooled.errors import SpecError
 from unpooled.learning.grower import Grower, TreeRows
 from unpooled.learning.tree import Tree, margins_of
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 
 class Rows(TreeRows, Protocol):

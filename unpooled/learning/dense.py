@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Ints
 from unpooled.learning.descent import Problem, Rows
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 
 class Dense(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats, Ints
 from unpooled.learning import glm
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 LossName = Objective | Literal["hinge"]
 

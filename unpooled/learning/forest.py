@@ -11,7 +11,8 @@ import numpy as np
 from unpooled.arrays import Floats
 from unpooled.learning.losses import means
 from unpooled.learning.tree import Tree
-from unpooled.specs import BoostedTrees, DecisionTree, Objective, RandomForest
+from unpooled.specs.base import Objective
+from unpooled.specs.trees import BoostedTrees, DecisionTree, RandomForest
 
 _TINY = 1e-12
 

@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from unpooled.arrays import Flags, Floats, Ints, Record
 from unpooled.learning.losses import means, plain_loss
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 NUMBER, GAP = -1, -2  # in place of a level: the value itself, and whether it is missing
 

@@ -16,7 +16,7 @@ from unpooled.learning.losses import max_delta_step
 from unpooled.learning.packing import Scale, unpack
 from unpooled.learning.splitting import Histogram, Rules, best_gain, best_split, best_value
 from unpooled.learning.tree import Splits, Tree
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 # After an undone split its estimate is set a little below the truth, and recovers over many trees.
 _CAUTION, _MEMORY = 0.8, 0.98

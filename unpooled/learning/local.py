@@ -11,7 +11,7 @@ from unpooled.learning.grower import Sums
 from unpooled.learning.losses import loss_of, means, start_of
 from unpooled.learning.packing import Scale, draws, pack
 from unpooled.learning.tree import MAX_NODES, Splits, Tree, descend
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from unpooled.threads import CORES, on_cores
 
 _ROWS_PER_THREAD = 50_000  # fewer are summed sooner than a thread wakes

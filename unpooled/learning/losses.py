@@ -11,7 +11,8 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import DataError
-from unpooled.specs import BoostedTrees, Objective
+from unpooled.specs.base import Objective
+from unpooled.specs.trees import BoostedTrees
 
 _TINY = 1e-16
 

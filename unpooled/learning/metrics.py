@@ -4,7 +4,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.learning.quality import Predicted, metrics_of
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 
 def metrics(objective: Objective, y: Floats, means: Floats, weight: Floats) -> dict[str, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from unpooled.arrays import Flags, Floats, Words
 from unpooled.errors import DataError
 from unpooled.jit import kernel
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 
 class Scale(NamedTuple):

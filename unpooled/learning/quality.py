@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Floats
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 _TINY = np.finfo(np.float64).eps
 _NAMES: dict[Objective, tuple[str, ...]] = {

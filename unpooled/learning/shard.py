@@ -18,7 +18,7 @@ from unpooled.learning.packing import Scale, draw, draws, pack
 from unpooled.learning.partition import AHEAD, Partition, Places, prefetch
 from unpooled.learning.totals import tally
 from unpooled.learning.tree import MAX_NODES, Splits, Tree
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 
 _BLOCK = 1 << 15  # rows whose temporary arrays stay in the cache
 _FINER = 2**30  # than a packed gradient, a node's own sums are

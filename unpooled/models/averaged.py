@@ -16,8 +16,9 @@ from unpooled.models.linear import Linear
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, offsets, predictions
 from unpooled.plug_ins import installed
-from unpooled.specs import LinearModel, Objective
-from unpooled.strategies import AveragedSpec, LinearSVM, NeuralNetwork, PlugInModel, Strategy
+from unpooled.specs.base import Objective
+from unpooled.specs.linear import LinearModel
+from unpooled.specs.strategies import AveragedSpec, LinearSVM, NeuralNetwork, PlugInModel, Strategy
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from unpooled.arrays import Floats, Ints
 from unpooled.learning.glm import Terms
 from unpooled.models.saved import HorizontalResult
 from unpooled.models.schema import Schema, Source, index_of
-from unpooled.specs import Clustering
+from unpooled.specs.summaries import Clustering
 
 if TYPE_CHECKING:
     import pandas as pd

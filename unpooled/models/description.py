@@ -8,7 +8,8 @@ from unpooled.arrays import Floats, Record
 from unpooled.errors import SpecError
 from unpooled.models.saved import HorizontalResult
 from unpooled.models.schema import Kind
-from unpooled.specs import Statistics, suggestion
+from unpooled.specs.base import suggestion
+from unpooled.specs.summaries import Statistics
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from unpooled.arrays import Floats, Record
 from unpooled.learning.binning import Binning
 from unpooled.learning.tree import Tree, level_of
 from unpooled.models.schema import Schema
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 
 class Ensemble(Record):

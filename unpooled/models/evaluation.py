@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Literal
 
 from unpooled.arrays import Record
 from unpooled.errors import SpecError
-from unpooled.learned import WORDS
 from unpooled.models.quality import TRAINED, Quality, Tested, Trained
 from unpooled.models.saved import HorizontalResult, Saved
-from unpooled.specs import Objective
-from unpooled.tasks import Alone
+from unpooled.specs.base import Objective
+from unpooled.tasks.horizontal import Alone
+from unpooled.tasks.learned import WORDS
 
 if TYPE_CHECKING:
     import pandas as pd

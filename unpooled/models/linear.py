@@ -10,7 +10,8 @@ from unpooled.errors import SpecError
 from unpooled.learning.glm import Terms, outputs_of, with_reference
 from unpooled.models.evaluation import Fitted
 from unpooled.models.schema import Schema, Source, as_frame, class_labels, offsets, predictions
-from unpooled.specs import LinearModel, Objective, suggestion
+from unpooled.specs.base import Objective, suggestion
+from unpooled.specs.linear import LinearModel
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,8 @@ from unpooled.models.schema import Schema
 from unpooled.models.scorecard import Card, ReleasedScorecard
 from unpooled.models.vertical_linear import OneVsRest, Part, ReleasedLinear
 from unpooled.party.receipt import Receipted
-from unpooled.specs import Objective, Vertical
+from unpooled.specs.base import Objective
+from unpooled.specs.data import Vertical
 
 if TYPE_CHECKING:
     import pandas as pd

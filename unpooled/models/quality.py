@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from unpooled.arrays import Floats, Record
 from unpooled.errors import SpecError
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 if TYPE_CHECKING:
     import pandas as pd

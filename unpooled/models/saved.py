@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from unpooled import learned
 from unpooled.errors import SpecError
 from unpooled.files import write_private
 from unpooled.party.receipt import Receipted
-from unpooled.privacy import Privacy
-from unpooled.specs import Horizontal
+from unpooled.specs.data import Horizontal
+from unpooled.specs.privacy import Privacy
+from unpooled.tasks import learned
 
 
 class Saved(Receipted):

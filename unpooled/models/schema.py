@@ -10,7 +10,7 @@ import numpy as np
 from unpooled.arrays import Floats, Record
 from unpooled.errors import DataError
 from unpooled.learning.losses import means
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from unpooled.arrays import Floats, Ints, Record
 from unpooled.learning.binning import Binning
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, Variable, index_of, predictions
-from unpooled.specs import Reasons, Scorecard
+from unpooled.specs.linear import Reasons, Scorecard
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.errors import SpecError
 from unpooled.learning.glm import Terms
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 from unpooled.tables.cells import level
 
 

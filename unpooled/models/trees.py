@@ -15,7 +15,8 @@ from unpooled.models.ensemble import Ensemble
 from unpooled.models.evaluation import Fitted
 from unpooled.models.saved import Saved
 from unpooled.models.schema import Schema, Source, offsets, predictions
-from unpooled.specs import TreeSpec, suggestion
+from unpooled.specs.base import suggestion
+from unpooled.specs.trees import TreeSpec
 from unpooled.threads import on_cores
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from unpooled.cluster import is_protected
 from unpooled.errors import SpecError
 from unpooled.party.identity import Pin, is_pin
 from unpooled.policy import Policy
-from unpooled.privacy import Budget
-from unpooled.specs import Name, Spec, suggestion
+from unpooled.specs.base import Name, Spec, suggestion
+from unpooled.specs.privacy import Budget
 from unpooled.tasks import ALGORITHMS
 
 CONFIG_NAME = "config.toml"

@@ -7,7 +7,7 @@ from pydantic import Field
 from unpooled import errors
 from unpooled.arrays import Octets, Record
 from unpooled.party.audit.log import Head
-from unpooled.specs import Name
+from unpooled.specs.base import Name
 from unpooled.tasks import AnyTask
 
 MAX_SILOS = 100

@@ -13,12 +13,12 @@ from unpooled.models.clusters import Clusters
 from unpooled.models.description import Description
 from unpooled.models.linear import Linear
 from unpooled.models.pieces import LinearPiece, Whole
+from unpooled.models.screening import Evidence
 from unpooled.models.trees import Trees
 from unpooled.report.parts import Absent, Part, Table, listed
-from unpooled.screening import Evidence
-from unpooled.specs import LinearModel
-from unpooled.strategies import LinearSVM
-from unpooled.tasks import VerticalFit
+from unpooled.specs.linear import LinearModel
+from unpooled.specs.strategies import LinearSVM
+from unpooled.tasks.vertical import VerticalFit
 
 _LONGEST = 20  # of a ranking
 _MOST_HISTOGRAMS = 100

@@ -11,8 +11,8 @@ from unpooled.models.saved import HorizontalResult, Saved, fit_id
 from unpooled.party.audit.words import settings
 from unpooled.report import findings, quality
 from unpooled.report.parts import Absent, Part, Report, Section, Table, listed
-from unpooled.specs import Spec
-from unpooled.tasks import VerticalResult
+from unpooled.specs.base import Spec
+from unpooled.tasks.vertical import VerticalResult
 
 _MOST_NAMED = 10
 _TITLES = {  # of the results that are not named by their spec

@@ -10,7 +10,7 @@ from unpooled.models.averaged import AveragedModel
 from unpooled.models.evaluation import Evaluation, Fitted, SiloQuality
 from unpooled.models.quality import Quality, Tested
 from unpooled.report.parts import Absent, Chart, Part, Table, spell
-from unpooled.tasks import VerticalFit, VerticalResult
+from unpooled.tasks.vertical import VerticalFit, VerticalResult
 
 _METRICS = {  # each one's name in a sentence, whether more is better, and what it is
     "auc": ("AUC", True, "how often a positive row outscores a negative one"),

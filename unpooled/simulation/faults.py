@@ -11,7 +11,8 @@ from pydantic import Field
 
 from unpooled.arrays import Floats
 from unpooled.simulation.splits import column
-from unpooled.specs import Columns, Share, Spec
+from unpooled.specs.base import Share, Spec
+from unpooled.specs.data import Columns
 
 if TYPE_CHECKING:
     import pandas as pd

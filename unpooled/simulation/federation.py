@@ -27,8 +27,9 @@ from unpooled.policy import Disclosure, Policy
 from unpooled.simulation.faults import Fault, scaling
 from unpooled.simulation.threads import run_task
 from unpooled.source import Source
-from unpooled.specs import suggestion
-from unpooled.tasks import AnyTask, HorizontalTask
+from unpooled.specs.base import suggestion
+from unpooled.tasks import AnyTask
+from unpooled.tasks.horizontal import HorizontalTask
 from unpooled.wire.codec import M
 from unpooled.wire.rpc import Connection
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from unpooled.arrays import Ints
 from unpooled.errors import DataError, SpecError
 from unpooled.party.envelopes import MAX_SILOS
-from unpooled.specs import Spec, suggestion
+from unpooled.specs.base import Spec, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd

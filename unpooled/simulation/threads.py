@@ -12,8 +12,8 @@ from unpooled.job import Job
 from unpooled.party.folder import COORDINATOR
 from unpooled.policy import Policy
 from unpooled.source import Source
-from unpooled.specs import suggestion
-from unpooled.tasks import Task
+from unpooled.specs.base import suggestion
+from unpooled.tasks.base import Task
 from unpooled.wire.link import Crossing, Links
 from unpooled.wire.memory import run_parties
 

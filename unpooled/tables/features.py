@@ -7,7 +7,7 @@ import numpy as np
 
 from unpooled.arrays import Floats
 from unpooled.errors import DataError
-from unpooled.specs import Data, Vertical
+from unpooled.specs.data import Data, Vertical
 from unpooled.tables.cells import MANY, MISSING, fold, missing_levels
 from unpooled.tables.column import Column
 from unpooled.tables.table import Feature as Feature

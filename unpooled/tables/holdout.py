@@ -8,7 +8,7 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats, Words
 from unpooled.errors import DataError
-from unpooled.specs import Data, Vertical
+from unpooled.specs.data import Data, Vertical
 from unpooled.tables.cells import NO_NUMBER, day_number, fold
 from unpooled.tables.features import feature_names
 from unpooled.tables.ids import IdKey

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from unpooled.arrays import Flags, Ints, Record
-from unpooled.specs import IdRule, Vertical
+from unpooled.specs.data import IdRule, Vertical
 from unpooled.tables.arrow import Texts, texts, to_numpy
 from unpooled.tables.cells import MISSING, Marks
 from unpooled.tables.column import Column, refuse_rows

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unpooled.arrays import Flags, Floats, Ints, Record
 from unpooled.errors import DataError
-from unpooled.specs import suggestion
+from unpooled.specs.base import suggestion
 from unpooled.tables.arrow import Texts, take
 from unpooled.tables.cells import fold
 from unpooled.tables.column import Column, refuse_rows

@@ -6,7 +6,8 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError, SpecError
-from unpooled.specs import Data, Objective
+from unpooled.specs.base import Objective
+from unpooled.specs.data import Data
 from unpooled.tables.cells import MANY, level, missing_levels, spellings_of
 from unpooled.tables.table import Table
 

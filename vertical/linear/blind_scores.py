@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unpooled.arrays import Flags, Floats, Ints, Words
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 from vertical.banding import merge_small, tenths
 from vertical.linear import residuals
 from vertical.linear.residuals import MAX_SCORE, WIDE, Curve, Outcomes

@@ -6,7 +6,7 @@ from unpooled.arrays import Floats
 from unpooled.learning.binning import Binning, learn_binning
 from unpooled.models.schema import Variable
 from unpooled.models.scorecard import Card, Line
-from unpooled.specs import Scorecard
+from unpooled.specs.linear import Scorecard
 from vertical.banding import merge_small
 from vertical.linear.design import Design
 

@@ -17,7 +17,8 @@ from unpooled.errors import DataError
 from unpooled.job import Job
 from unpooled.learning import glm, newton
 from unpooled.learning.losses import means
-from unpooled.specs import LinearModel, Objective
+from unpooled.specs.base import Objective
+from unpooled.specs.linear import LinearModel
 from vertical.linear import products, residuals
 from vertical.linear.descent import descend
 from vertical.linear.design import Design, singled_out

@@ -13,9 +13,10 @@ from unpooled.models.pieces import LinearPiece
 from unpooled.models.schema import Schema, Variable
 from unpooled.models.scorecard import Line
 from unpooled.models.vertical_linear import Part
-from unpooled.specs import LinearModel, Objective, Scorecard
+from unpooled.specs.base import Objective
+from unpooled.specs.linear import LinearModel, Scorecard
 from unpooled.tables.cells import fold
-from unpooled.tasks import FitVerticalLinear
+from unpooled.tasks.vertical import FitVerticalLinear
 from vertical.linear import cards
 from vertical.linear.design import MAX_TERMS, Design, rows_to_hide, safe_sums, whiten
 from vertical.linear.fit import Estimate, Family

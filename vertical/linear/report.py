@@ -8,9 +8,10 @@ from unpooled.learning.losses import means, one_vs_rest
 from unpooled.learning.quality import metrics_of
 from unpooled.models.pieces import LinearPiece
 from unpooled.models.quality import Band, bands_of
-from unpooled.specs import LinearModel, Objective
+from unpooled.models.worth import Worth
+from unpooled.specs.base import Objective
+from unpooled.specs.linear import LinearModel
 from unpooled.tables import Table
-from unpooled.worth import Worth
 from vertical.banding import tenths
 from vertical.holdout_report import holdout_report, population_of
 from vertical.linear import blind_scores

@@ -13,7 +13,7 @@ import numpy as np
 
 from unpooled.arrays import Floats, Words
 from unpooled.jit import kernel
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 from vertical.linear.team import Team
 from vertical.shares import Pair, Share, lookup, truncate, widen
 from vertical.shares.pair import bits_of

@@ -12,7 +12,7 @@ from unpooled.learning.losses import means, one_vs_rest
 from unpooled.models.pieces import LinearPiece
 from unpooled.models.scorecard import main_reasons
 from unpooled.tables import IdKey, Table
-from unpooled.tasks import Points, Score, ScoreLinear, ScorePoints, Scores
+from unpooled.tasks.vertical import Points, Score, ScoreLinear, ScorePoints, Scores
 from unpooled.wire.codec import malformed
 from vertical import scored_rows
 from vertical.linear.team import Team

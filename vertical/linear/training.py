@@ -11,9 +11,9 @@ from pydantic import Field, FiniteFloat
 from unpooled.arrays import Floats, Record
 from unpooled.errors import PolicyError, SpecError
 from unpooled.job import Job
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 from unpooled.tables.target import MAX_CLASSES
-from unpooled.tasks import FitVerticalLinear, VerticalLinearFit
+from unpooled.tasks.vertical import FitVerticalLinear, VerticalLinearFit
 from unpooled.threads import one_blas_thread
 from unpooled.wire.codec import malformed
 from vertical.holdout_report import check_enough

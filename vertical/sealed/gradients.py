@@ -12,7 +12,7 @@ from unpooled.arrays import Floats, Ints, Words
 from unpooled.learning.local import Labels
 from unpooled.learning.losses import loss_of, max_delta_step, start_of
 from unpooled.learning.packing import Scale, draws, pack
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from vertical.shares import (
     Pair,
     Share,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unpooled.arrays import Flags
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from vertical.sealed.gradients import fraction_bits, leaf_limit, unpack
 from vertical.shares import Pair, Share, all_of, divide, is_negative, select, weigh, widen
 

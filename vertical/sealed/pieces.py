@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from unpooled.arrays import Floats, Octets, Record, Words
 from unpooled.learning.tree import Splits
-from unpooled.specs import Objective
+from unpooled.specs.base import Objective
 from unpooled.tables import IdKey
 from vertical.encoding import Encoding
 

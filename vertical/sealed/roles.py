@@ -9,7 +9,7 @@ from unpooled.arrays import Floats, Octets
 from unpooled.job import Job
 from unpooled.learning.losses import means, one_vs_rest
 from unpooled.tables import IdKey, Table
-from unpooled.tasks import FitSealedTrees, Scores, ScoreSealedTrees, VerticalFit
+from unpooled.tasks.vertical import FitSealedTrees, Scores, ScoreSealedTrees, VerticalFit
 from unpooled.wire.link import Link
 from vertical import scored_rows
 from vertical.encoding import encode

@@ -8,7 +8,7 @@ import numpy as np
 from unpooled.arrays import Flags, Ints, Octets
 from unpooled.learning.grower import sample_columns
 from unpooled.learning.tree import Splits
-from unpooled.specs import BoostedTrees
+from unpooled.specs.trees import BoostedTrees
 from vertical.sealed.candidates import Candidates
 from vertical.sealed.gradients import Target, gradient_words
 from vertical.sealed.leaves import leaf_values

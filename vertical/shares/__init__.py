@@ -4,15 +4,7 @@ A number is the sum of two unsigned arrays, in the ring of their dtype. A bit is
 flags. Both parties make the same calls in the same order, each on its own shares.
 """
 
-from vertical.shares.arithmetic import (
-    both,
-    multiply,
-    product,
-    select,
-    truncate,
-    weigh,
-    widen,
-)
+from vertical.shares.arithmetic import both, multiply, product, select, truncate, weigh, widen
 from vertical.shares.comparison import divide, is_negative, knockout
 from vertical.shares.gates import all_of
 from vertical.shares.lookup import lookup, lookup_bits

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from unpooled.errors import SpecError
-from unpooled.learned import DISCLOSURES, WORDS, learned
 from unpooled.party.audit.log import MALFORMED, Entry
 from unpooled.tasks import AnyTask
+from unpooled.tasks.learned import DISCLOSURES, WORDS, learned
 
 _FRAME = {"format", "entry", "time", "party", "event", "job", "attempt", "previous", "signature"}
 

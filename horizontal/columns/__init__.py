@@ -1,0 +1,1 @@
+"""Agreeing on columns, levels and bins from totals alone, before any model."""

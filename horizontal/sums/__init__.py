@@ -1,0 +1,1 @@
+"""Totals over the silos in which nobody sees a silo's own part."""

@@ -1,0 +1,1 @@
+"""The `unpooled` program, and its job files."""

@@ -1,0 +1,1 @@
+"""What an analyst asks for. Specs are data, never code, and each silo checks them again."""

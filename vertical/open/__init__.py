@@ -1,0 +1,1 @@
+"""Open trees: the label holder sees the histograms over its partners' bins."""
