@@ -37,6 +37,7 @@ NOT_RUN = {  # by page, how a block or a command begins, and why it does not run
     "examples/README.md": {"python examples/": "test_examples.py runs it"},
     "docs/tutorial.md": {"python3 -m venv": INSTALLS, "mkdir trial": "test_examples.py runs it"},
     "docs/benchmarks.md": {"python benchmarks/": "takes minutes, and needs the peers"},
+    "docs/experiments.md": {"python -m benchmarks": "tests/simulation runs it at a small size"},
     "docs/deployment.md": {
         "python3 -m venv": INSTALLS,
         "sudo ": "changes the machine",

@@ -31,7 +31,7 @@ def hold_while(word):
 
 
 def rig_silo():
-    from horizontal import roles
+    from horizontal import worker as workers
     from silo.seat import RemoteSeat
     from unpooled import job as jobs
     from unpooled.party import folder, identity
@@ -54,7 +54,7 @@ def rig_silo():
         hold_while("hold")
         put(*given)
 
-    @wrap(roles, "serve_round")
+    @wrap(workers, "serve_round")
     def hold_round(serve, worker, driver, call, sits_out):
         if (call.round or 0) >= 2:
             hold_while("hold-round")
