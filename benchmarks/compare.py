@@ -35,6 +35,7 @@ class Case(NamedTuple):
 
 
 PAILLIER = Peer("secretflow", "sgb.py {data}", ("wall_s_per_tree",))
+ONE_TREE = PAILLIER._replace(command="sgb.py {data} --trees 1")
 OU = Peer("secretflow", "sgb.py {data} --schema OU", ("wall_s_per_tree",))
 KKRT, RR22 = (
     Peer("psi", f"psi_peers.py {name} {{rows}}", ("wall_s",)) for name in ("kkrt", "rr22")
@@ -69,7 +70,7 @@ AVX2_ONLY = (
 CASES = {
     "open-trees": Case(100_000, "open-trees --trees 20", "s_per_tree", (PAILLIER, OU)),
     "sealed-trees": Case(100_000, "sealed-trees --trees 5", "s_per_tree", (PAILLIER, OU)),
-    "open-trees-1m": Case(1_000_000, "open-trees --trees 6", "s_per_tree", (PAILLIER,)),
+    "open-trees-1m": Case(1_000_000, "open-trees --trees 6", "s_per_tree", (ONE_TREE,)),
     "open-trees-avx2": Case(100_000, "open-trees --trees 8", "s_per_tree", (PAILLIER,), AVX2_ONLY),
     "paillier": Case(2000, "paillier", "encrypt_us", OPERATIONS),
     "open-scoring": Case(100_000, "open-scoring", "job_s"),

@@ -73,7 +73,11 @@ def party(name: str, args, results) -> None:
                 "self_party": name,
             },
             cross_silo_comm_backend=args.backend,
-            cross_silo_comm_options={"timeout_in_ms": 600_000},
+            # A million rows' gradients pass its default limit of 500 MB.
+            cross_silo_comm_options={
+                "timeout_in_ms": 3_600_000,
+                "messages_max_size_in_bytes": 2**31 - 1,
+            },
             logging_level="warning",
         )
     label, feature = sf.PYU("label"), sf.PYU("feature")
