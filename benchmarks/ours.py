@@ -59,9 +59,9 @@ def timing(figures: dict, federation: Federation):
 
 
 @contextmanager
-def launched(figures: dict, silos: dict):
+def launched(figures: dict, silos: dict, home: str | None = None):
     started = time.perf_counter()
-    with Federation.local(silos) as federation:
+    with Federation.local(silos, home) as federation:
         figures["launch_s"] = time.perf_counter() - started
         yield federation
 
@@ -127,8 +127,10 @@ def scoring(figures: dict, args, disclosure: str) -> None:
     files = by_columns(args.data)
     silos = {s: {"train": pd.read_csv(path, nrows=2000), "all": path} for s, path in files.items()}
     spec = BoostedTrees("binary", n_estimators=args.trees, max_bin=4, min_child_weight=0)
-    with launched(figures, silos) as federation:
-        model = federation.fit(spec, Vertical(id="id", label="y", disclosure=disclosure))
+    with launched(figures, silos, args.home) as federation:
+        if not meter:  # The slow links' run scores the same model.
+            args.model = federation.fit(spec, Vertical(id="id", label="y", disclosure=disclosure))
+        model = args.model
         with timing(figures, federation):
             ids = federation.predict(model, "all").index
         seconds = []
@@ -182,13 +184,14 @@ def main() -> None:
     parser.add_argument("--same-ids", type=int, help="align two identical sets of this size")
     parser.add_argument("--slow-links", action="store_true", help="100 Mbit/s and 40 ms")
     args, figures = parser.parse_args(), {}
-    JOBS[args.job](figures, args)
-    if args.slow_links:
-        figures = {"compute_s": figures["job_s"]}
-        with slow_links() as meter:
-            JOBS[args.job](figures, args)
-        bound = max(figures[name] for name in ("compute_s", "bytes_s", "round_trips_s"))
-        figures["over_bound"] = figures["job_s"] / bound
+    with tempfile.TemporaryDirectory() as args.home:
+        JOBS[args.job](figures, args)
+        if args.slow_links:
+            figures = {"compute_s": figures["job_s"], "loopback": figures}
+            with slow_links() as meter:
+                JOBS[args.job](figures, args)
+            bound = max(figures[name] for name in ("compute_s", "bytes_s", "round_trips_s"))
+            figures["over_bound"] = figures["job_s"] / bound
     print(json.dumps({k: round(v, 2) if isinstance(v, float) else v for k, v in figures.items()}))
 
 
