@@ -164,7 +164,7 @@ def test_bad_columns_are_refused_there_too(column, cause, address, tmp_path):
 
 
 def test_a_table_larger_than_any_workers_memory(tmp_path):
-    random, limit, files = np.random.default_rng(0), 450_000_000, 24
+    random, limit, files = np.random.default_rng(0), 900_000_000, 48
     frame = pd.DataFrame(random.integers(9, size=(100_000, 24)) + 0.5).add_prefix("x")
     frame["y"] = frame.x0 - 2 * frame.x1 + random.normal(size=len(frame))
     assert files * frame.memory_usage().sum() > limit
