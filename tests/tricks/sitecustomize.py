@@ -149,7 +149,8 @@ def rig_coordinator():
 
     @wrap(attempt.LocalSeat, "put")
     def tamper(put, seat, peer, lane, chunk):
-        chunks = [chunk]
+        # A reflected chunk must take the place of bank's own, or it may lie unread behind them.
+        chunks = [] if seat.me == "bank" and cued("reflect") else [chunk]
         if seat.me == "bureau" and seat.attempt.token not in first_chunks:
             if cued("change"):
                 chunks = [bytes([chunk[0] ^ 1]) + chunk[1:]]
