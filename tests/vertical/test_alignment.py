@@ -6,11 +6,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binom
 from support import Transcripts, run_pair
 
 from unpooled.crypto import bits, extension
 from unpooled.crypto.aes import Aes
 from unpooled.errors import DataError, OverlapError, ProtocolError
+from unpooled.threads import in_background
 from unpooled.wire.codec import encode
 from unpooled.wire.link import Link
 from unpooled.wire.memory import run_parties
@@ -59,6 +61,15 @@ def test_sets_of_any_size(own, other):
     check_exact(named(range(own)), named(reversed(range(other))))
 
 
+@pytest.fixture
+def small_groups(monkeypatch):
+    monkeypatch.setattr(intersection, "GROUP_IDS", 100)
+
+
+def test_groups_serve_partners_of_any_size(small_groups):
+    check_exact(named(range(450)), named(range(0, 3000, 2)), named([0, 2, 3]))
+
+
 def test_several_partners_get_the_rows_that_all_have():
     check_exact(named(range(900)), named(range(0, 2000, 2)), named(range(0, 600, 3)))
 
@@ -75,6 +86,12 @@ def test_arrange_decides_the_order():
     result, rows = align(named(range(200)), named(range(200)), arrange=odd_last)
     assert np.array_equal(result.rows, rows)
     assert np.array_equal(rows % 2, np.arange(200) >= 100)
+
+
+@pytest.mark.parametrize("groups", [2, 7, intersection.group_count(alignment.MAX_IDS)])
+def test_groups_have_room_but_for_a_chance_under_2_to_the_minus_40(groups):
+    for ids in (1, 30, 100, 1000, 10**5, 10**6, alignment.MAX_IDS):
+        assert 2 * groups * binom.sf(intersection.room(ids, groups), ids, 1 / groups) < 2**-40
 
 
 def test_codewords_and_tags_are_wide_enough_for_the_largest_job():
@@ -133,15 +150,17 @@ def guesses_confirmed(monkeypatch):
 
     monkeypatch.setattr(extension.Receiver, "extend", keep)
     key = bytes(16)
-    hashes = intersection.hash_ids(pa.array(OTHER[150:]), key)
+    tables = in_background(lambda: intersection.make_tables(pa.array(OWN), key))
+    listing = in_background(lambda: intersection.make_listing(pa.array(OTHER[150:]), key, 1))
+    (hashes,) = listing.result().hashes
     run_pair(
-        lambda link: intersection.find(link, intersection.make_table(pa.array(OWN), key), 150),
-        lambda link: intersection.answer(link, hashes, len(OWN)),
+        lambda link: intersection.find(link, tables, 150),
+        lambda link: intersection.answer(link, listing, len(OWN)),
         transcripts,
     )
     aes, keys = extended[-cuckoo.TABLES]
     bins = cuckoo.candidates(hashes[:, -cuckoo.TABLES], len(keys))
-    guesses = intersection._tags(aes, keys, np.zeros_like(keys[0]), (0, 0), bins, hashes)
+    guesses = intersection._tags(aes, keys, np.zeros_like(keys[0]), 0, bins, hashes)
     tags = transcripts.received("a", intersection.Tags)[0].tags
     return np.all(guesses.view(np.uint8)[:, : tags.shape[1]] == tags, axis=1).sum()
 
@@ -172,8 +191,25 @@ def test_neither_learns_the_order_of_the_others_file():
 
 
 def test_without_the_shuffles_both_would(monkeypatch):
-    monkeypatch.setattr(alignment, "secret_order", np.arange)
+    for module in (alignment, intersection):
+        monkeypatch.setattr(module, "secret_order", np.arange)
     assert file_order_shows() == [True, True]
+
+
+def test_no_size_tells_how_the_ids_fall_into_groups(small_groups):
+    def sizes(own, other):
+        align(own, other, observe=(transcripts := Transcripts()))
+        return sorted((c.direction, type(c.message).__name__, c.size) for c in transcripts["bank"])
+
+    assert sizes(OWN, OTHER) == sizes(named(range(300), "{}"), named(range(150, 450), "{}"))
+
+
+def test_dummies_stand_anywhere_in_a_group_and_are_all_different():
+    rows, hashes = intersection.make_listing(pa.array(named(range(4000))), bytes(16), 20)
+    assert sorted(rows.ravel()) == list(range(rows.size))
+    assert len(np.unique(hashes)) == hashes.size
+    # 0.1 is eight standard deviations.
+    assert abs(np.corrcoef(np.indices(rows.shape)[1].ravel(), rows.ravel() >= 4000)[0, 1]) < 0.1
 
 
 def test_the_order_is_fresh_in_every_job():
@@ -268,6 +304,17 @@ def test_malformed_messages_are_refused(monkeypatch, kind, change, error, cause)
         align(OWN, OTHER, partner_min_rows=10)
 
 
+def test_a_dummy_cannot_be_named(monkeypatch, small_groups):
+    send, every = Link.send, np.arange(3 * intersection.room(len(OTHER), 3), dtype=np.uint32)
+
+    def name_all(link, message):
+        send(link, RowsToUse(positions=every) if isinstance(message, RowsToUse) else message)
+
+    monkeypatch.setattr(Link, "send", name_all)
+    with pytest.raises(ProtocolError, match="out of range"):
+        align(OWN, OTHER)
+
+
 @pytest.mark.parametrize("sizes", [(4, 3), (3, 4)])
 def test_too_many_ids_are_refused(monkeypatch, sizes):
     monkeypatch.setattr(alignment, "MAX_IDS", 3)
@@ -281,15 +328,21 @@ def test_ids_that_do_not_fit_their_tables_end_the_job(monkeypatch):
         align(OWN, OTHER)
 
 
+def test_ids_that_overfill_a_group_end_the_job(monkeypatch, small_groups):
+    monkeypatch.setattr(intersection, "room", lambda ids, groups: ids // groups - 1)
+    with pytest.raises(DataError, match="did not fit"):
+        align(OWN, OTHER)
+
+
 def test_a_tag_depends_on_every_word_of_its_key_and_of_the_secret_and_on_its_place():
     words = extension.DEPTH * intersection._CODE_WORDS
     aes, codeword = Aes(bytes(16)), np.full((1, intersection._CODE_WORDS), 2**64 - 1, np.uint64)
     zero, units = np.zeros(words, np.uint64), np.eye(words, dtype=np.uint64)
 
-    def tag(key=zero, delta=zero, start=(0, 0)):
-        bins = np.zeros(1, np.int64)
-        return intersection._tags(aes, key[None], delta, start, bins, codeword).tobytes()
+    def tag(key=zero, delta=zero, table=0, place=0):
+        keys, bins = np.array([key, key]), np.array([place])
+        return intersection._tags(aes, keys, delta, table, bins, codeword).tobytes()
 
     by_key = [tag(key=unit) for unit in units]
-    assert len({tag(), tag(start=(1, 0)), tag(start=(0, 1)), *by_key}) == 3 + words
+    assert len({tag(), tag(table=1), tag(place=1), *by_key}) == 3 + words
     assert [tag(delta=unit) for unit in units] == by_key

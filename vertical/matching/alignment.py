@@ -19,7 +19,7 @@ from unpooled.crypto.aes import KEY_BYTES
 from unpooled.crypto.shuffle import secret_order
 from unpooled.errors import DataError, OverlapError
 from unpooled.tables.arrow import take
-from unpooled.threads import side_by_side
+from unpooled.threads import in_background, side_by_side
 from unpooled.wire.codec import malformed
 from unpooled.wire.link import Link
 from vertical.matching import id_forms, intersection, membership
@@ -61,14 +61,15 @@ def label_holder(
     key = secrets.token_bytes(KEY_BYTES)
     for link in links:
         link.send(LabelHolderIds(count=len(ids), hash_key=key))
-    # 2 to 5. Intersect with each partner.
-    table = intersection.make_table(ids, key) if len(ids) > membership.MOST_IDS else None
+    # 2 to 5. Intersect with each partner. The tables are made during the first transfers.
+    few = len(ids) <= membership.MOST_IDS
+    tables = None if few else in_background(lambda: intersection.make_tables(ids, key))
     partners = {link: link.recv(PartnerIds) for link in links}
 
     def find(link: Link) -> Ints:
-        if table is None:
+        if tables is None:
             return membership.find(link, ids, key, partners[link].count)
-        return intersection.find(link, table, partners[link].count)
+        return intersection.find(link, tables, partners[link].count)
 
     positions = dict(zip(links, side_by_side(find, links), strict=True))
     shared = {link: positions[link] != intersection.ABSENT for link in links}
@@ -88,13 +89,16 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
     _check_size(ids)
     # 1. Exchange sizes.
     link.send(PartnerIds(count=len(ids), min_rows=min_rows))
-    order, theirs = secret_order(len(ids)), link.recv(LabelHolderIds)
+    theirs = link.recv(LabelHolderIds)
     # 2 to 5. One order serves all three tables, so a position does not tell in which the label
     # holder put the id. That would depend on its other ids, and on the order of its file.
     if theirs.count > membership.MOST_IDS:
-        hashes = intersection.hash_ids(take(ids, order), theirs.hash_key)
-        intersection.answer(link, hashes, theirs.count)
+        groups = intersection.group_count(theirs.count)
+        listing = in_background(lambda: intersection.make_listing(ids, theirs.hash_key, groups))
+        intersection.answer(link, listing, theirs.count)
+        order = listing.result().rows.ravel()
     else:
+        order = secret_order(len(ids))
         membership.answer(link, take(ids, order), theirs.hash_key, theirs.count)
     # 6. Learn which rows are used.
     named = link.recv(RowsToUse, positions=(None,))
@@ -104,7 +108,7 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
         link.send(id_forms.describe(ids))
         link.recv(RowsToUse)
         raise malformed(link.peer, RowsToUse, "the alignment has already failed")
-    if (positions >= len(ids)).any():
+    if (positions >= len(order)).any() or ((rows := order[positions]) >= len(ids)).any():
         raise malformed(link.peer, RowsToUse, "a position is out of range")
     if (np.bincount(positions) > 1).any():
         raise malformed(link.peer, RowsToUse, "a position is repeated")
@@ -113,7 +117,7 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
             f"{link.peer} asks to use fewer than {min_rows:,} rows, the least that this silo "
             "allows. Use tables that have more ids in common."
         )
-    return order[positions]
+    return rows
 
 
 def _explain(ids: pa.Array, shared: dict[Link, int], needed: int) -> NoReturn:

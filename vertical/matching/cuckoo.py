@@ -8,6 +8,10 @@ from unpooled.jit import kernel
 
 TABLES = 3
 EMPTY = -1
+NO_FIT = (
+    "The ids did not fit their hash tables, which befalls distinct ids in under one job of a "
+    "trillion. Run the job again."
+)
 
 
 def table_size(items: int) -> int:
@@ -27,10 +31,7 @@ def place(bins: Ints, size: int) -> Ints:
     """The item in each bin, or EMPTY: (TABLES, size). `bins` holds each item's candidates."""
     items = np.full((TABLES, size), EMPTY)
     if not _insert(bins, items, np.zeros(items.shape, np.uint8)):
-        raise DataError(
-            "The ids did not fit their hash tables, which befalls distinct ids in under one job "
-            "of a trillion. Run the job again."
-        )
+        raise DataError(NO_FIT)
     return items
 
 
