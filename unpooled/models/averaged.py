@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from unpooled.arrays import Floats, Record
+from unpooled.arrays import Floats
 from unpooled.errors import SpecError
 from unpooled.learning.dense import Dense
 from unpooled.learning.descent import Learner
-from unpooled.learning.glm import Terms, outputs_of, with_reference
+from unpooled.learning.glm import outputs_of, with_reference
 from unpooled.models.evaluation import Fitted
-from unpooled.models.linear import Linear
+from unpooled.models.linear import Linear, OverTerms
 from unpooled.models.saved import Saved
-from unpooled.models.schema import Schema, Source, offsets, predictions
+from unpooled.models.schema import Source, offsets, predictions
 from unpooled.plug_ins import installed
-from unpooled.specs.base import Objective
 from unpooled.specs.linear import LinearModel
-from unpooled.specs.strategies import AveragedSpec, LinearSVM, NeuralNetwork, PlugInModel, Strategy
+from unpooled.specs.strategies import LinearSVM, NeuralNetwork, PlugInModel, Strategy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,13 +29,9 @@ GROUP = "unpooled.models"
 _BLOCK_ROWS = 4096
 
 
-class Form(Record):
+class Form(OverTerms):
     """All of a model but its parameters. A margin is centre + scale·output + offset."""
 
-    spec: AveragedSpec
-    columns: Schema
-    offset: str | None
-    terms: Terms
     centre: float = 0.0
     scale: float = Field(default=1.0, gt=0)  # of the label, for regression
 
@@ -44,14 +39,6 @@ class Form(Record):
     def _terms_have_variables(self) -> Self:
         self.terms.check_variables(len(self.columns.variables))
         return self
-
-    @property
-    def objective(self) -> Objective:
-        return self.spec.objective
-
-    @property
-    def classes(self) -> list[str]:
-        return self.columns.classes
 
     def learner(self) -> Learner:
         inputs = len(self.terms.names)

@@ -12,6 +12,7 @@ from unpooled.models.evaluation import Fitted
 from unpooled.models.schema import Schema, Source, as_frame, class_labels, offsets, predictions
 from unpooled.specs.base import Objective, suggestion
 from unpooled.specs.linear import LinearModel
+from unpooled.specs.strategies import AveragedSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,14 +25,28 @@ _RATIOS = {"binary": "odds_ratio", "multiclass": "odds_ratio", "poisson": "rate_
 _BLOCK_CELLS = 1 << 22
 
 
-class Linear(Record):
+class OverTerms(Record):
+    """A model whose inputs are the terms of its columns."""
+
+    spec: AveragedSpec
+    columns: Schema
+    offset: str | None
+    terms: Terms
+
+    @property
+    def objective(self) -> Objective:
+        return self.spec.objective
+
+    @property
+    def classes(self) -> list[str]:
+        return self.columns.classes
+
+
+class Linear(OverTerms):
     """Coefficients in the columns' own units, as (outputs, terms) with the intercept first."""
 
     spec: LinearModel
-    columns: Schema
-    offset: str | None
     sites: tuple[str, ...]  # the levels of one more variable, after the columns; or none
-    terms: Terms
     coefficients: Floats
     std_errors: Floats  # NaN under a penalty, separation or no convergence
     separated: Flags
@@ -49,14 +64,6 @@ class Linear(Record):
             raise ValueError("the coefficients do not match the terms")
         self.terms.check_variables(len(self.columns.variables) + bool(self.sites))
         return self
-
-    @property
-    def objective(self) -> Objective:
-        return self.spec.objective
-
-    @property
-    def classes(self) -> list[str]:
-        return self.columns.classes
 
     @property
     def warnings(self) -> list[str]:
@@ -82,7 +89,7 @@ class Linear(Record):
 
         if not 0 < confidence < 1:
             raise SpecError("confidence must be between 0 and 1, like 0.95.")
-        objective, names = self.spec.objective, [INTERCEPT, *self.terms.names, *self.left_out]
+        objective, names = self.objective, [INTERCEPT, *self.terms.names, *self.left_out]
         unfitted = (0, 0), (0, len(self.left_out))
         coef, std_err = (
             np.pad(array, unfitted, constant_values=np.nan).ravel()
@@ -114,7 +121,7 @@ class Linear(Record):
     def predict(self, source: Source, site: str | None = None) -> "pd.Series[float] | pd.DataFrame":
         """For a DataFrame or a file. With site terms and no `site`, it is for the average site."""
         margins = self.margins(self.columns.read(source, self.offset), site)
-        return predictions(source, self.spec.objective, self.classes, margins)
+        return predictions(source, self.objective, self.classes, margins)
 
     def margins(self, table: "Table", site: str | None = None) -> Floats:
         """(outputs, rows), with any offset, as `losses.means` takes them."""
@@ -140,7 +147,7 @@ class Linear(Record):
         from sklearn.pipeline import Pipeline
         from sklearn.preprocessing import FunctionTransformer
 
-        objective = self.spec.objective
+        objective = self.objective
         weights = np.pad(
             self.coefficients, ((0, 0), (0, 1 if self.offset else 0)), constant_values=1
         )
