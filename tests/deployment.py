@@ -8,6 +8,7 @@
 Servers are processes of their own. The short commands run in this one, which saves their imports.
 """
 
+import glob
 import json
 import socket
 import subprocess
@@ -71,8 +72,27 @@ def until(condition, seconds=120):
 
 
 def free_port():
+    """Left in TIME_WAIT: a server can bind it, but for a minute no one else is handed it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+        with socket.create_connection(address := probe.getsockname()):
+            probe.accept()[0].close()
+        return address[1]
+
+
+def found_in(folder, pattern):
+    """As `Path.glob`, which before Python 3.13 raises if a folder is removed meanwhile."""
+    names = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    return [folder / name for name in names]
+
+
+def entries_of(folder, event=None, job=None):
+    """Of a party's audit log, less a line that is being written."""
+    lines = (folder / "audit.jsonl").read_text().split("\n")[:-1]
+    return [
+        entry
+        for entry in map(json.loads, lines)
+        if event in (None, entry["event"]) and job in (None, entry["job"])
+    ]
 
 
 class Deployment:
@@ -187,12 +207,7 @@ class Deployment:
         return until(found)[0]
 
     def audit(self, name, event=None, job=None):
-        lines = (self.folder(name) / "audit.jsonl").read_text().split("\n")[:-1]
-        return [
-            entry
-            for entry in map(json.loads, lines)
-            if event in (None, entry["event"]) and job in (None, entry["job"])
-        ]
+        return entries_of(self.folder(name), event, job)
 
     def verify(self):
         """Check every party's audit log, and all against each other."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from deployment import ANALYST, deployed, free_port, until
+from deployment import ANALYST, deployed, found_in, free_port, until
 
 from silo.seat import RemoteSeat
 from unpooled.analyst.jobs import submit
@@ -56,7 +56,7 @@ def leftovers(site):
     found += [path for folder in folders for path in folder.glob("models/.*")]
     states = {entry["job"]: entry["state"] for entry in site.audit(COORDINATOR, "ended")}
     for results in site.folder(COORDINATOR).glob("results/*"):
-        attempts = list(results.glob("*"))
+        attempts = found_in(results, "*")
         found += attempts[1:] if states.get(results.name) == "finished" else attempts
     return found
 

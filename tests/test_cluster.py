@@ -241,13 +241,13 @@ def test_nothing_stays_on_the_workers_after_a_job(address, operator):
     def rooms():
         return sum(operator.run(lambda: len(cluster._rooms)).values())
 
-    until(lambda: not rooms(), 20)
+    until(lambda: not rooms())
     with cluster.using(address):
         kept = cluster.settle([set, set])
         assert rooms() == len(kept)
         with pytest.raises(RuntimeError, match="KeyError"):  # of which only the type would leave
             kept[0].run(set.pop)
-    until(lambda: not rooms(), 20)
+    until(lambda: not rooms())
 
 
 def test_a_job_outlives_a_killed_worker(address, operator, tmp_path):
@@ -277,8 +277,7 @@ def test_a_job_outlives_a_killed_worker(address, operator, tmp_path):
         operator.run(watch, victim)
         model = federation.fit(spec, data)
         assert operator.run(lambda: cluster.replays, workers=[survivor]) == {survivor: 1}
-        (interrupted,) = site.audit("s0", "interrupted")
-        assert "lost a worker" in interrupted["reason"]
+        assert "lost a worker" in site.audit("s0", "interrupted")[0]["reason"]
         assert site.audit("s0", "configured")[-1]["cluster"] == address
         assert {read["sha256"] for read in site.audit("s0", "read")} == {digest_of(folder)}
     alone = run(FitTrees(spec=spec, data=data), spread(frame))
@@ -286,13 +285,17 @@ def test_a_job_outlives_a_killed_worker(address, operator, tmp_path):
 
 
 def test_a_frozen_worker_is_given_up_and_left_out(address, operator, monkeypatch):
-    _, victim = min(operator.run(os.getpid).items())
+    def let_time_pass(dask_scheduler):
+        """For this one alone: under a shorter limit, a busy worker would pass for frozen too."""
+        dask_scheduler.workers[frozen].last_seen -= cluster.FROZEN_SECONDS
+
+    frozen, victim = min(operator.run(os.getpid).items())
     monkeypatch.setattr(cluster, "_WATCH_SECONDS", 0.1)
     try:
         with cluster.using(address, "a frozen job"):
             resident = cluster.Resident(0, set)
             os.kill(victim, signal.SIGSTOP)
-            monkeypatch.setattr(cluster, "FROZEN_SECONDS", 3)
+            operator.run_on_scheduler(let_time_pass)
             with pytest.raises(StoppedError, match="lost a worker"):
                 resident.run(len)
         with cluster.using(address):
@@ -300,7 +303,7 @@ def test_a_frozen_worker_is_given_up_and_left_out(address, operator, monkeypatch
             assert cluster.Resident(0, set).run(len) == 0
     finally:
         os.kill(victim, signal.SIGCONT)
-    until(lambda: not any(operator.run(lambda: len(cluster._rooms)).values()), 20)
+    until(lambda: not any(operator.run(lambda: len(cluster._rooms)).values()))
 
 
 def test_a_job_that_keeps_losing_workers_pauses(address, operator):

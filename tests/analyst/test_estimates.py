@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from deployment import command
+from deployment import command, entries_of
 from horizontal_support import run, spread
 from mixed_tables import mixed
 from support import Transcripts
@@ -30,8 +30,7 @@ PRIVACY = up.Privacy(
 
 
 def entries(federation, party, event):
-    lines = (federation.folder.parent / party / "audit.jsonl").read_text().splitlines()
-    return [entry for entry in map(json.loads, lines) if entry["event"] == event]
+    return entries_of(federation.folder.parent / party, event)
 
 
 def check_traffic(federation, spec, data, told=None, **options):

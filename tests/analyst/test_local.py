@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
+from contextlib import suppress
 
 import pandas as pd
 import psutil
 import pytest
+from deployment import until
 
 from unpooled import Error, Federation, Vertical
 
@@ -23,7 +24,11 @@ with unpooled.Federation.local({"bank": table, "bureau": table}, home="run"):
 
 
 def alive(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):  # It may be reaped between the two questions.
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(runs, processes))
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
@@ -39,10 +44,7 @@ def test_no_process_outlives_its_caller(tmp_path, how):
             str(tmp_path / "run" / name) for name in ("bank", "bureau", "coordinator")
         ]
         os.killpg(caller.pid, how)
-    deadline = time.monotonic() + 20
-    while alive(children) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not alive(children)
+    until(lambda: not alive(children))
 
 
 def test_files_are_private_silos_listen_on_nothing_and_closing_tidies_up():

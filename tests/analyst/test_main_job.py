@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from deployment import entries_of, until
 from sklearn.metrics import roc_auc_score
 from xgboost import XGBClassifier
 
@@ -61,11 +63,6 @@ def model(federation):
     return federation.fit(SPEC, DATA)
 
 
-def events(federation, party):
-    lines = (federation.folder.parent / party / "audit.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines]
-
-
 def test_scores_come_by_id_and_match_pooled_xgboost(federation, model):
     assert federation.align(DATA).matched == model.overlap.matched == 1350
     scores = federation.predict(model, "new")
@@ -95,7 +92,7 @@ def test_each_party_stores_only_its_own_piece(federation, model):
 
 
 def test_the_audit_logs_tell_the_job_and_verify(federation, model):
-    entries = [entry for entry in events(federation, "bureau") if entry.get("job") == model.id]
+    entries = entries_of(federation.folder.parent / "bureau", job=model.id)
     by_event = {entry["event"]: entry for entry in entries}
     assert by_event["requested"]["analyst"] == "analyst"
     assert by_event["requested"]["task"]["spec"]["n_estimators"] == 8
@@ -138,9 +135,8 @@ def test_every_silo_is_told_that_no_id_matches(federation):
     with pytest.raises(OverlapError):
         federation.align(Vertical("padded", id="customer"))
     job = federation.jobs()[0].id
-    federation.align(DATA)  # by its end, the earlier notice has been logged
     for silo in ("bank", "bureau"):
-        (ended,) = (e for e in events(federation, silo) if (e["job"], e["event"]) == (job, "ended"))
+        (ended,) = until(partial(entries_of, federation.folder.parent / silo, "ended", job))
         assert "no id in common" in ended["note"]
 
 

@@ -21,6 +21,8 @@ TABLE = pd.DataFrame({"id": range(20), "income": 5.5, "salary": 1})
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     with deployed(tmp_path_factory.mktemp("site"), {"bank": TABLE}) as site:
+        # Later the servers log now and then, and a copy made just then would be torn.
+        site.at_start = shutil.copytree(site.home, tmp_path_factory.mktemp("start") / "site")
         yield site
 
 
@@ -28,7 +30,7 @@ def running(tmp_path_factory):
 def site(running, tmp_path):
     """Copies of the folders, to be broken while the servers go on."""
     copy = Deployment.__new__(Deployment)
-    vars(copy).update(vars(running), home=shutil.copytree(running.home, tmp_path / "copy"))
+    vars(copy).update(vars(running), home=shutil.copytree(running.at_start, tmp_path / "copy"))
     return copy
 
 

@@ -33,7 +33,7 @@ def submit(site, deadline=600):
 
 
 def silos_by_round(site, job):
-    model = site.federation.fetch(job.id)
+    model = site.federation.fetch(job)
     assert model.metrics["auc"] > 0.8
     return model.history["silos"]
 

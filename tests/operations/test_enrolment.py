@@ -165,8 +165,8 @@ def test_revocation_drops_a_connected_silo_which_may_join_again(site):
     old, config = site.party("bank").connect(), site.config("bank")
     site.run("coordinator", "revoke", "bank")
     assert site.processes["bank"].wait(100) == PolicyError.exit_code
-    assert site.log("bank")[-1]["level"] == "CRITICAL"
-    assert "revoked" in site.log("bank")[-1]["message"]
+    (last_word,) = (line for line in site.log("bank") if line.get("level") == "CRITICAL")
+    assert "revoked" in last_word["message"]
     assert "bank" not in site.connected()
     assert members(site)["bank"]["state"] == "revoked"
 

@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import sqlalchemy as sa
-from deployment import Deployment, free_port, until
+from deployment import Deployment, found_in, free_port, until
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -79,7 +79,7 @@ def test_queries_train_the_model_that_files_do_and_leave_no_rows_behind(site):
             for name in ("file", "query")
         )
     pd.testing.assert_frame_equal(query.summary(), file.summary(), rtol=1e-9)
-    until(lambda: not list(site.home.rglob("*.parquet")))
+    until(lambda: not found_in(site.home, "**/*.parquet"))
 
 
 def test_a_query_that_fails_pauses_the_job_and_no_password_is_ever_shown(site):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from deployment import deployed, until
+from faults import leftovers
 
 from unpooled import BoostedTrees, Horizontal, LinearModel, Privacy, Vertical
 from unpooled.errors import Error, PolicyError, StorageError
@@ -46,7 +47,7 @@ def federation(site):
         for job in federation.jobs():
             if job.state not in ("finished", "failed", "cancelled"):
                 federation.job(job.id).cancel()
-    until(lambda: not any(site.run(silo, "pending", "--json").json for silo in SILOS))
+    until(lambda: not leftovers(site))
 
 
 def waiting(site, work, silo="bank"):
@@ -125,7 +126,8 @@ def test_an_approval_runs_one_job_and_is_logged(site, federation, monkeypatch):
     assert (approval["operator"], approval["reason"]) == ("olivia", "Ticket 7")
     assert site.audit("bank", "accepted", job)[0]["by"] == "operator"
     assert site.audit("bureau", "accepted", job)[0]["by"] == "policy"
-    until(lambda: not site.run("bank", "jobs", "--json").json)
+    until(lambda: not leftovers(site))
+    assert site.run("bank", "jobs", "--json").json == []
     assert "No job" in site.run("bank", "reject", job, check=False).error
 
     outcome, again = waiting(site, partial(federation.align, VERTICAL))

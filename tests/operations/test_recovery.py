@@ -178,7 +178,7 @@ def test_a_silo_whose_disk_was_full_when_a_job_ended_still_tidies_up(site, feder
 
 @pytest.fixture(scope="class")
 def _short_deadlines(arena):
-    arena.site.configure(COORDINATOR, grace_seconds=2, stall_seconds=6.5)
+    arena.site.configure(COORDINATOR, grace_seconds=2, stall_seconds=1.5)
     arena.site.kill(COORDINATOR)
     arena.site.start(COORDINATOR)
     yield
@@ -225,8 +225,12 @@ class TestWithShortDeadlines:
         assert len(site.audit(COORDINATOR, "attempted", job.id)) == 1
 
     def test_a_job_in_which_nothing_moves_pauses(self, site, federation):
-        with cue(site, "hold", "bureau"), pytest.raises(StoppedError, match=r"bureau for 6\.5 s"):
-            (job := start(federation)).wait()
+        with cue(site, "hold", "bureau"):
+            job = start(federation)
+            await_hold(site, "bureau")
+            stalls = cue(site, "mind-stalls", COORDINATOR)
+            with stalls, pytest.raises(StoppedError, match=r"bureau for 1\.5 s"):
+                job.wait()
         self.resumes(site, job)
 
     @needs_prlimit

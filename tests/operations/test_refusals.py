@@ -113,7 +113,7 @@ def test_a_bad_certificate_gets_no_further_than_the_handshake(site, certificate)
 
 
 def test_a_connection_does_not_outlast_its_certificate(site):
-    credential = reissued(site, ANALYST, lifetime=datetime.timedelta(seconds=3))
+    credential = reissued(site, ANALYST, lifetime=datetime.timedelta(seconds=8))
     with logged(site, ANALYST, "has expired"), raw(site, credential) as call:
         assert call("ListMembers", b"") == grpc.StatusCode.OK
         until(lambda: call("ListMembers", b"") == grpc.StatusCode.PERMISSION_DENIED)

@@ -4,7 +4,6 @@ import json
 import resource
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -260,24 +259,20 @@ def test_a_killed_writer_loses_no_entry_that_it_had_recorded(written):
 
 def test_logs_that_grow_and_are_repaired_while_they_are_read_raise_no_alarm(tmp_path):
     one, other = Written(tmp_path / "a"), AuditLog(tmp_path / "b" / LOG_NAME, "lab", key(tmp_path))
-    done = threading.Event()
 
     def work():
-        try:
-            for _ in range(150):
-                head = one.log.countersign(None, [other.countersign(None, [one.log.head()])])
-                with one.path.open("ab") as file:
-                    file.write(b'{"format": 1, "entry": %d, "time": "' % (head.entry + 1))
-        finally:
-            done.set()
+        for _ in range(30):
+            head = one.log.countersign(None, [other.countersign(None, [one.log.head()])])
+            with one.path.open("ab") as file:
+                file.write(b'{"format": 1, "entry": %d, "time": "' % (head.entry + 1))
 
-    lengths = set()
     with ThreadPoolExecutor(1) as pool:
-        working = pool.submit(work)
-        while not done.is_set():
-            lengths.add(len(verify([tmp_path])[0].digests))
-        working.result()
-    assert len(lengths) > 1
+        for _ in range(5):
+            working = pool.submit(work)
+            while not working.done():
+                verify([tmp_path])
+            working.result()
+    assert len(verify([tmp_path])[0].events["repaired"]) == 5 * 30 - 1
 
 
 def key(home):

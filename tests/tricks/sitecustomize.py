@@ -79,7 +79,7 @@ def rig_silo():
 def rig_coordinator():
     from nacl.public import PrivateKey
 
-    from coordinator import attempt, scheduler, server, service, store
+    from coordinator import attempt, deadlines, scheduler, server, service, store
     from unpooled.errors import StorageError
     from unpooled.party.envelopes import Hello
     from unpooled.party.identity import SIGNATURE_BYTES
@@ -109,6 +109,12 @@ def rig_coordinator():
         if cued("no-database"):
             raise StorageError("The coordinator's database fails.")
         return transaction(owner)
+
+    @wrap(deadlines, "pause_if_idle")
+    def stall(pause_if_idle, *given):
+        """Only on cue, so that a short limit pauses no job that is merely slow."""
+        if cued("mind-stalls"):
+            pause_if_idle(*given)
 
     @wrap(server._Gate, "_counted")
     def limit(counted, *given):

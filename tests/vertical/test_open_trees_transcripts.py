@@ -41,7 +41,7 @@ def strongest_sign_of_labels(home, monkeypatch):
     """The largest correlation with the labels of anything that the partner has per row.
 
     That is the agreed order, and every bit position of every array with an entry or a bit per
-    row. Chance alone gives about 0.03 for each, and under 0.2 for the largest.
+    row. Chance alone gives about 0.03 for each, and over 0.25 for the largest once in 10¹⁰ runs.
     """
     frame, orders, align = people(rows=ROWS).sort_values("y"), [], alignment.partner
 
@@ -70,7 +70,7 @@ def strongest_sign_of_labels(home, monkeypatch):
 
 
 def test_nothing_that_a_partner_has_per_row_follows_the_labels(tmp_path, monkeypatch):
-    assert strongest_sign_of_labels(tmp_path, monkeypatch) < 0.2
+    assert strongest_sign_of_labels(tmp_path, monkeypatch) < 0.25
 
 
 def no_pads(monkeypatch):
@@ -155,15 +155,18 @@ def test_each_of_a_partners_files_gives_its_columns_another_order(tmp_path):
 
 def secrets_at_the_label_holder(home):
     """Those of the partner's names, levels and thresholds that reach or stay with the bank."""
-    received = run(people(), home).received("bank")
+    # Short words would turn up in random bytes by chance.
+    frame = people().assign(total_debt=lambda f: f.debt, job=lambda f: "chief " + f.job)
+    layout = TWO | {"bureau": ["total_debt", "job", "late"]}
+    received = run(frame, home, layout=layout).received("bank")
     seen = (home / "bank" / "models" / f"{MODEL}.json").read_bytes() + b" ".join(
         leaf.tobytes() if isinstance(leaf, np.ndarray) else repr(leaf).encode()
         for leaf in leaves(received)
         if not isinstance(leaf, bytes)
     )
     encodings = {each.feature.name: each for each in piece_of("bureau", home).encodings}
-    secrets = {word: [word.encode()] for word in ["debt", *encodings["job"].feature.levels]}
-    for edge in encodings["debt"].binning.edges:
+    secrets = {word: [word.encode()] for word in ["total_debt", *encodings["job"].feature.levels]}
+    for edge in encodings["total_debt"].binning.edges:
         secrets[edge] = [edge.tobytes(), np.int64(edge).tobytes(), b"%d" % edge]
     assert len(secrets) == 1 + 5 + 7
     return [secret for secret, forms in secrets.items() if any(form in seen for form in forms)]

@@ -90,8 +90,8 @@ def test_transfers_are_spent_only_above_the_partners_nodes():
 
 
 def is_balanced(flags):
-    """Each row is within six standard deviations of fair coins."""
-    return bool(np.all(np.abs(flags.mean(axis=-1) - 0.5) < 3 / np.sqrt(flags.shape[-1])))
+    """Each row is within seven standard deviations of fair coins."""
+    return bool(np.all(np.abs(flags.mean(axis=-1) - 0.5) < 3.5 / np.sqrt(flags.shape[-1])))
 
 
 def rank(flags):

@@ -114,11 +114,11 @@ def members(name, values):
 def test_evidence_is_that_of_the_joined_table_and_hides_small_groups(tmp_path):
     frame, seen = people(rows=1200), Transcripts()
     frame.loc[100:111, ["job", "y"]] = "judge", "yes"
-    frame.loc[200:202, "job"] = "spy"
+    frame.loc[200:202, "job"] = "smuggler"  # long, or random bytes might spell it
     frame.loc[300:302, "late"] = np.nan
     task = WeighEvidence(data=DATA, spec=Bins())
     found = only_result(run_task(task, spread(frame, THREE, tmp_path), tmp_path, observe=seen))
-    joined, bins = frame[21:].replace({"job": {"spy": None}}), found.bins()
+    joined, bins = frame[21:].replace({"job": {"smuggler": None}}), found.bins()
     positive = joined.y == "yes"
     for (silo, column, name), row in bins.iterrows():
         inside = members(name, joined[column])
@@ -133,8 +133,7 @@ def test_evidence_is_that_of_the_joined_table_and_hides_small_groups(tmp_path):
     received = b"".join(b"".join(encode(message)) for message in seen.received("bank"))
     assert b"judge" in received
     assert b'"judge"' not in received
-    assert b'"spy' not in received
-    assert b", spy" not in received
+    assert b"smuggler" not in received
 
 
 def correlations(frame, layout, home, data=DATA):
