@@ -36,8 +36,9 @@ def note(silo: Party[SiloConfig], working: Path, question: Question) -> bool:
     """Put a job before the operator. True if it must wait for a decision."""
     if waits := bool(question.reasons) and decision(working) is None:
         silo.audit.record("awaiting", question.job, reasons=question.reasons)
-        log.warning("awaiting approval", extra={"job": question.job, "analyst": question.analyst})
     write_private(working / _QUESTION, question.model_dump_json().encode())
+    if waits:  # only now, so that whoever acts on this line finds the question
+        log.warning("awaiting approval", extra={"job": question.job, "analyst": question.analyst})
     return waits
 
 

@@ -1,9 +1,11 @@
 """How every kernel is compiled: without the GIL, and cached on disk."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from filelock import FileLock
 from numba.core.caching import FunctionCache
 from numba.core.runtime.nrt import rtsys
 
@@ -15,6 +17,11 @@ class _Cache(FunctionCache):
         """numba's own first imports all that compiling needs, scipy too: a third of a second."""
         rtsys.initialize(target_context)
         return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        """Two processes that save at once could pick one file for different code."""
+        with FileLock(Path(self.cache_path, "saving.lock")):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
 def kernel(function: F) -> F:

@@ -126,6 +126,9 @@ def _configure(
     pins = {name: Identity.load_or_create(home / name / IDENTITY_NAME).pin for name in names}
     with socket.create_server((_HOST, 0)) as probe:
         shared = {"coordinator": f"{_HOST}:{probe.getsockname()[1]}", "pins": pins}
+        # Left in TIME_WAIT, the port can be bound by the coordinator, but is handed to no one else.
+        with socket.create_connection(probe.getsockname()):
+            probe.accept()[0].close()
     # The caller owns every table, so the silos consent to whatever it asks for.
     consent = {
         "analysts": [ANALYST],

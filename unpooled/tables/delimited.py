@@ -186,14 +186,14 @@ def _rows(lines: list[str], separator: str) -> dict[int, list[str]]:
     return rows
 
 
-def _regularity(rows: dict[int, list[str]]) -> tuple[int, int]:
-    """How many rows share the usual width, and that width. One column is the last resort.
+def _regularity(rows: dict[int, list[str]]) -> tuple[float, int]:
+    """What share of the rows have the usual width, and that width. One column is the last resort.
 
     Library sniffers are misled by decimal commas and by titles.
     """
     widths = [len(row) for row in rows.values()]
     usual = statistics.mode(widths[::-1] or [1])
-    return (widths.count(usual), usual) if usual > 1 else (0, -sum(widths))
+    return (widths.count(usual) / len(widths), usual) if usual > 1 else (0, -sum(widths))
 
 
 def _header_line(rows: dict[int, list[str]]) -> int:
