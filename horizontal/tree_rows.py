@@ -5,6 +5,7 @@ same however the rows are spread.
 """
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Annotated, TypeVar
 
 import numpy as np
@@ -17,7 +18,14 @@ from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.errors import DataError, ProtocolError
 from unpooled.learning.binning import MAX_BINS, Binning, Columns
 from unpooled.learning.grower import Sums
-from unpooled.learning.lanes import MOST_LANES, narrow, widen
+from unpooled.learning.lanes import (
+    FEWEST_LANES,
+    MOST_LANES,
+    heavy_cells,
+    lanes_below,
+    narrow,
+    widen,
+)
 from unpooled.learning.losses import loss_of
 from unpooled.learning.packing import Scale
 from unpooled.learning.shard import Scored, Shard, Units, add
@@ -49,7 +57,8 @@ class SiloRows:
         boosting: bool,
     ) -> None:
         self.columns, self._silos, self._rows = columns, silos, agreed.rows
-        self._spec, self._foreseen = spec, dict[int, float]()
+        self._spec, self._lanes = spec, dict[int, tuple[int, int]]()
+        self._heavy = np.zeros(0, np.bool_)  # by cell, from the first root on
         self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
         # 2. Bin the rows, and find the start from the labels' sums.
@@ -86,17 +95,20 @@ class SiloRows:
         else:
             sums, root = self._silos.sum(_start_tree, number, self._units)
         self._ready = {0: root[0]}
+        if not len(self._heavy):
+            self._heavy = heavy_cells(root[0])
+            self._silos.broadcast(_mark_heavy, self._heavy)
         return self._units.sums(sums)[0], self._units.scale
 
-    def foresee(self, hessians: dict[int, float]) -> None:
-        self._foreseen = hessians
+    def foresee(self, parents: dict[int, Words]) -> None:
+        self._lanes = {node: lanes_below(words, self._heavy) for node, words in parents.items()}
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         # 5. Split a level. The next level's histograms come in the same sum.
         if not len(splits.nodes):
             return []
         self._ready = {}
-        children = self._units.sums(self._sum_level(splits, list(self._foreseen)[: self._batch]))
+        children = self._units.sums(self._sum_level(splits, list(self._lanes)[: self._batch]))
         return list(zip(children[::2], children[1::2], strict=True))
 
     def undo(self, nodes: Ints) -> None:
@@ -105,10 +117,9 @@ class SiloRows:
             self._ready[2 * node + 2] = np.zeros(self.columns.cells, np.uint64)
 
     def histograms(self, nodes: Ints) -> list[Words]:
-        wanted = [node for node in nodes.tolist() if node not in self._ready]
-        for first in range(0, len(wanted), self._batch):
-            self._sum_level(Splits.of([]), wanted[first : first + self._batch])
-        self._foreseen = {}
+        while wanted := [node for node in nodes.tolist() if node not in self._ready]:
+            self._sum_level(Splits.of([]), wanted[: self._batch])
+        self._lanes = {}
         return [self._ready[node] for node in nodes.tolist()]
 
     def sampled_histograms(self, nodes: Ints, columns: Ints) -> list[Words]:
@@ -141,11 +152,15 @@ class SiloRows:
         pass
 
     def _sum_level(self, splits: Splits, nodes: list[int]) -> Words:
-        """The sums of the splits' children. The nodes' histograms are ready afterwards."""
-        counts = [self._units.lanes(self._foreseen[node]) for node in nodes]
+        """The sums of the splits' children. The nodes' histograms are ready afterwards, but for
+        any that overflowed. Those have the fewest lanes when they are asked for again.
+        """
+        counts = [self._lanes.pop(node, (FEWEST_LANES, FEWEST_LANES)) for node in nodes]
         lanes = np.array(counts, np.int64).reshape(-1, 2)
         sums, words = self._silos.sum(_split, splits, np.array(nodes, np.int64), lanes)
-        self._ready |= zip(nodes, widen(words, lanes, self.columns.cells), strict=True)
+        found, whole = widen(words, lanes, np.flatnonzero(self._heavy), self.columns.cells)
+        whole |= (lanes == FEWEST_LANES).all(axis=1)
+        self._ready |= compress(zip(nodes, found, strict=True), whole)
         return sums
 
     def _renew(self, tree: Tree | None, number: int = 0) -> None:
@@ -260,16 +275,25 @@ def _renew_and_start(
 
 @STEPS.step
 @additive
+def _mark_heavy(site: Site, heavy: Flags) -> None:
+    if heavy.shape != (site.state.columns.cells,):
+        raise _out_of_step()
+    site.state.heavy = np.flatnonzero(heavy)
+
+
+@STEPS.step
+@additive
 def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words, Words]:
     columns = site.state.columns
     if (
         (splits.columns >= columns.count).any()
         or (nodes.ndim, lanes.shape) != (1, (nodes.size, 2))
         or len(nodes) > max(1, _WORDS_PER_SUM // columns.cells)
-        or not all(2 <= count <= MOST_LANES for count in lanes.flat)
+        or not all(FEWEST_LANES <= count <= MOST_LANES for count in lanes.flat)
     ):
         raise _out_of_step()
-    return _pair(site, lambda shard: (shard.split(splits), narrow(shard.histograms(nodes), lanes)))
+    sums, histograms = _pair(site, lambda shard: (shard.split(splits), shard.histograms(nodes)))
+    return sums, narrow(histograms, lanes, site.state.heavy)
 
 
 @STEPS.step

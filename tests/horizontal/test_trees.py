@@ -88,6 +88,14 @@ def test_many_bins_take_fewer_words_and_cost_no_accuracy(objective, monkeypatch)
     assert few < 0.8 * words
 
 
+def test_a_histogram_that_overflows_its_lanes_is_summed_again(monkeypatch):
+    frame, spec = mixed("binary", 600), BoostedTrees("binary", n_estimators=2)
+    roomy = fit(spec, frame, options={"observe": (once := Transcripts())})
+    monkeypatch.setattr(tree_rows, "lanes_below", lambda *_: (8, 8))
+    assert grown(fit(spec, frame, options={"observe": (twice := Transcripts())})) == grown(roomy)
+    assert len(twice.received("coordinator", Part)) > len(once.received("coordinator", Part))
+
+
 def test_a_wide_forest_sums_only_sampled_columns_and_grows_the_same_trees(monkeypatch):
     noise = np.random.default_rng(0).normal(size=(1500, 60))
     frame = mixed("binary", 1500).assign(**{f"x{j}": column for j, column in enumerate(noise.T)})
@@ -316,8 +324,8 @@ def test_every_silo_keeps_the_model(tmp_path):
 def test_no_silos_own_histogram_reaches_the_coordinator(protected, monkeypatch):
     own, narrow = [], tree_rows.narrow
 
-    def noting(histograms, lanes):
-        own.append(narrow(histograms, lanes))
+    def noting(*given):
+        own.append(narrow(*given))
         return own[-1].copy()
 
     monkeypatch.setattr(tree_rows, "narrow", noting)

@@ -1,11 +1,16 @@
-"""Narrow histograms add up to what the wide ones do, even when every row is in one cell."""
+"""Narrow histograms add up to what the wide ones do, or else the sum shows that they did not."""
 
 import numpy as np
 import pytest
 
-from unpooled.learning.lanes import MOST_LANES, lanes_for, narrow, widen
-from unpooled.learning.packing import draw, pack, unpack
+from unpooled.learning.lanes import MOST_LANES, heavy_cells, lanes_below, narrow, widen
 from unpooled.learning.shard import Units
+
+NONE = np.zeros(0, np.int64)
+
+
+def packed(gradients, hessians):
+    return ((np.array(gradients) << 32) + hessians).view(np.uint64)
 
 
 @pytest.mark.parametrize("cells", [1, 7, 100])
@@ -16,29 +21,35 @@ def test_lanes_add_up_over_their_whole_range(cells):
     shares = random.choice([0, 1, 0.5, 0.3], (len(lanes), 2, cells))
     hessians, gradients = (shares * (top - 1)).astype(np.int64).transpose(1, 0, 2)
     gradients -= top[:, 1] // 2
-    whole = ((gradients << 32) + hessians).view(np.uint64)
-    own = ((gradients // 3 << 32) + hessians // 2).view(np.uint64)
-    summed = narrow(own, lanes) + narrow(whole - own, lanes)
-    np.testing.assert_array_equal(widen(summed, lanes, cells), whole)
-    assert all(lanes_for(2 ** (64 // n) - 1) == n > lanes_for(2 ** (64 // n)) for n in counts)
+    heavy = np.arange(3, cells, 9)
+    gradients[:, heavy], hessians[:, heavy] = -(2**31), 2**32 - 1
+    whole, own = packed(gradients, hessians), packed(gradients // 3, hessians // 2)
+    summed = narrow(whole - own, lanes, heavy) + narrow(own, lanes, heavy)
+    found, fitted = widen(summed, lanes, heavy, cells)
+    np.testing.assert_array_equal(found, whole)
+    assert fitted.all()
 
 
-@pytest.mark.parametrize("rows", [10, 100_000, 209_000, 400_000])
-@pytest.mark.parametrize("size", [-1e-30, -0.63, 0.9999])
-def test_all_rows_in_one_cell_overflow_no_lane(rows, size):
-    size *= 2**17 / rows  # 0.9999 puts the total just under a power of two
-    magnitudes = rows * np.array([abs(size), abs(size), size**2])
-    units = Units.fitting(magnitudes, rows).coarser(rows, gradients=True)
-    for dither in (
-        draw(np.arange(rows, dtype=np.uint64), np.uint64(1)),
-        ~np.zeros(rows, np.uint64),
-    ):
-        words = pack(np.full(rows, size), np.full(rows, abs(size)), units.scale, dither)
-        cells = np.full((1, 9), words.sum())
-        lanes = np.array([units.lanes(unpack(cells, units.scale)[1][0, 0])])
-        np.testing.assert_array_equal(widen(narrow(cells, lanes), lanes, 9), cells)
-    assert lanes[0, 0] >= 3 - (rows > 200_000)
-    assert lanes[0, 1] == (3 if rows < 400_000 else 2)
+@pytest.mark.parametrize("count", range(3, MOST_LANES + 1))
+def test_every_overflow_shows_even_where_two_cancel(count):
+    one, other = np.eye(50, dtype=np.int64), np.roll(np.eye(50, dtype=np.int64), 1, axis=1)
+    top, lanes = 1 << 64 // count, np.full((50, 2), count)
+    for gradients, hessians in [
+        (0 * one, top * one),
+        (top // 2 * one, 0),
+        (-(top // 2 + 1) * one, 0),
+        (top * (one - other), 0),
+    ]:
+        _, fitted = widen(narrow(packed(gradients, hessians), lanes, NONE), lanes, NONE, 50)
+        assert not fitted.any()
+
+
+def test_a_common_value_widens_no_lane():
+    root = packed([-20, 31] * 10 + [10**6], [255] * 20 + [10**7])
+    heavy = heavy_cells(root)
+    assert np.flatnonzero(heavy).tolist() == [20]
+    assert lanes_below(root, heavy) == (8, 8)
+    assert lanes_below(root, np.zeros_like(heavy)) == (2, 2)
 
 
 def test_one_huge_gradient_keeps_the_units_fine():

@@ -44,10 +44,10 @@ class TreeRows(Protocol):
     def histograms(self, nodes: Ints) -> Words | list[Words]:
         """(nodes, cells): the sums of the packed gradients."""
 
-    def foresee(self, hessians: dict[int, float]) -> None:
+    def foresee(self, parents: dict[int, Words]) -> None:
         """These children's histograms will be wanted after the next split, so may come with it.
 
-        Each child is given with the exact sum of its packed hessians.
+        Each child is given with its parent's histogram.
         """
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
@@ -86,11 +86,9 @@ class _Choice(NamedTuple):
     words: Words  # the node's histogram
 
     @property
-    def lighter(self) -> tuple[int, float]:
-        """The child that seems to have fewer rows, and its hessian."""
-        if self.right_hessian < self.left_hessian:
-            return 2 * self.node.number + 2, self.right_hessian
-        return 2 * self.node.number + 1, self.left_hessian
+    def lighter(self) -> int:
+        """The child that seems to have fewer rows."""
+        return 2 * self.node.number + 1 + (self.right_hessian < self.left_hessian)
 
 
 class Grower:
@@ -134,7 +132,7 @@ class Grower:
                 else:
                     leaves.append(node)
             if depth < spec.max_depth and not sampled:
-                rows.foresee(dict(choice.lighter for choice in choices))
+                rows.foresee({choice.lighter: choice.words for choice in choices})
             families = self._split(choices, scale, kept)
             level = [child for family in families for child in family if child.sums.rows]
             if depth == spec.max_depth or not choices:
@@ -202,7 +200,7 @@ class Grower:
         """One histogram for each split, undone or not: the larger child's is what is left over."""
         by_size = [
             (right, left)
-            if choice.lighter[0] == right.number or not right.sums.rows
+            if choice.lighter == right.number or not right.sums.rows
             else (left, right)
             for choice, (left, right) in zip(choices, families, strict=True)
         ]

@@ -1,67 +1,118 @@
-"""Histograms in fewer words, where their sums are known to be small.
+"""Histograms in fewer words, where their sums are likely to be small.
 
 Each word holds the hessians, or the gradients, of several cells side by side, one in each lane.
-It is the sum of its shifted lanes, so such words add up as the cells do.
+It is the sum of its shifted lanes, so such words add up as the cells do. A weighted sum of the
+cells goes with them, and shows whether a lane overflowed. The few heavy cells go whole.
 """
+
+import functools
 
 import numpy as np
 
-from unpooled.arrays import Ints, Words
+from unpooled.arrays import Flags, Ints, Words
 from unpooled.jit import kernel
+from unpooled.learning.packing import draw
 
-MOST_LANES = 8
-
-
-def lanes_for(largest: int) -> int:
-    """How many numbers from 0 to `largest` fit a word."""
-    return min(64 // max(largest.bit_length(), 1), MOST_LANES)
+FEWEST_LANES, MOST_LANES = 2, 8  # The fewest hold any packed sum.
+_HEADROOM = 2  # for a child's gradients, which may have cancelled in its parent
 
 
-def words_in(lanes: Ints, cells: int) -> int:
-    """`lanes` is (histograms, 2): for each one's hessians and gradients, from 2 to MOST_LANES."""
-    return sum(-(-cells // count) for count in lanes.ravel().tolist())
+def heavy_cells(root: Words) -> Flags:
+    """Those far fuller than most, such as a zero that many rows share. At most a tenth are."""
+    hessians = root & 0xFFFFFFFF
+    return np.asarray(hessians > 2 * np.quantile(hessians, 0.9))
 
 
-def narrow(histograms: Words, lanes: Ints) -> Words:
-    words = np.zeros(words_in(lanes, histograms.shape[1]), np.uint64)
-    _narrow_into(words.view(np.int64), histograms.view(np.int64), lanes)
-    return words
+def lanes_below(parent: Words, heavy: Flags) -> tuple[int, int]:
+    """For a child's hessians, which cannot overflow them, and for its gradients, which may."""
+    hessian, gradient = _largest(parent.view(np.int64), heavy)
+    return _lanes_for(hessian), _lanes_for(2 * _HEADROOM * gradient)
 
 
-def widen(words: Words, lanes: Ints, cells: int) -> Words:
-    """The packed histograms again, given the sum of any number of results of `narrow`."""
-    if words.shape != (words_in(lanes, cells),):
+def narrow(histograms: Words, lanes: Ints, heavy: Ints) -> Words:
+    """`lanes` is (histograms, 2), and `heavy` lists cells. It takes over the histograms."""
+    cells = histograms.shape[1]
+    words = np.zeros(_words_in(lanes, len(heavy), cells), np.int64)
+    _narrow_into(words, histograms.view(np.int64), lanes, heavy, _weights(cells))
+    return words.view(np.uint64)
+
+
+def widen(words: Words, lanes: Ints, heavy: Ints, cells: int) -> tuple[Words, Flags]:
+    """The histograms in a sum of results of `narrow`, and which of them overflowed no lane."""
+    if words.shape != (_words_in(lanes, len(heavy), cells),):
         raise ValueError("the words do not match their lanes")
-    histograms = np.zeros((len(lanes), cells), np.uint64)
-    _widen_into(histograms.view(np.int64), words.view(np.int64), lanes)
-    return histograms
+    histograms, whole = np.zeros((len(lanes), cells), np.int64), np.ones(len(lanes), np.bool_)
+    _widen_into(histograms, whole, words.view(np.int64), lanes, heavy, _weights(cells))
+    return histograms.view(np.uint64), whole
+
+
+def _lanes_for(largest: int) -> int:
+    return min(max(64 // max(largest.bit_length(), 1), FEWEST_LANES), MOST_LANES)
+
+
+def _words_in(lanes: Ints, heavy: int, cells: int) -> int:
+    return len(lanes) * heavy + sum(-(-cells // count) + 1 for count in lanes.ravel().tolist())
+
+
+@functools.lru_cache(1)
+def _weights(cells: int) -> Ints:
+    """An overflow moves cells by 2³² at most, so it goes unseen less than once in 2³² times."""
+    return draw(np.arange(cells, dtype=np.uint64), np.uint64(1)).view(np.int64)
 
 
 @kernel
-def _narrow_into(words: Ints, histograms: Ints, lanes: Ints) -> None:
+def _largest(cells: Ints, heavy: Flags) -> tuple[int, int]:
+    hessian = gradient = 0
+    for cell in range(len(cells)):
+        word = cells[cell] * (1 - heavy[cell])
+        hessian, gradient = max(hessian, word & 0xFFFFFFFF), max(gradient, abs(word >> 32))
+    return hessian, gradient
+
+
+@kernel
+def _narrow_into(words: Ints, histograms: Ints, lanes: Ints, heavy: Ints, weights: Ints) -> None:
     for node in range(len(lanes)):
+        for place, cell in enumerate(heavy):
+            words[place], histograms[node, cell] = histograms[node, cell], 0
+        words = words[len(heavy) :]
         for half in range(2):
-            bits, size = 64 // lanes[node, half], -(-histograms.shape[1] // lanes[node, half])
-            kept = -1 if half else 0xFFFFFFFF
+            bits, size = 64 // lanes[node, half], -(-len(weights) // lanes[node, half])
+            kept, check = -1 if half else 0xFFFFFFFF, 0
             for lane in range(lanes[node, half]):
-                cells = histograms[node, lane * size : (lane + 1) * size]
+                cells, own = (
+                    histograms[node, lane * size : (lane + 1) * size],
+                    weights[lane * size :],
+                )
                 for cell in range(len(cells)):
-                    words[cell] += (cells[cell] >> 32 * half & kept) << lane * bits
-            words = words[size:]
+                    value = cells[cell] >> 32 * half & kept
+                    words[cell] += value << lane * bits
+                    check += value * own[cell]
+            words[size] = check
+            words = words[size + 1 :]
 
 
 @kernel
-def _widen_into(histograms: Ints, words: Ints, lanes: Ints) -> None:
+def _widen_into(
+    histograms: Ints, whole: Flags, words: Ints, lanes: Ints, heavy: Ints, weights: Ints
+) -> None:
     for node in range(len(lanes)):
+        for place, cell in enumerate(heavy):
+            histograms[node, cell] = words[place]
+        words = words[len(heavy) :]
         for half in range(2):
-            bits, size = 64 // lanes[node, half], -(-histograms.shape[1] // lanes[node, half])
+            bits, size = 64 // lanes[node, half], -(-len(weights) // lanes[node, half])
             # Raised by half its range, no gradient borrows from the next lane.
-            raised, mask, lift = half << bits - 1, (1 << bits) - 1, 0
+            raised, mask, lift, check = half << bits - 1, (1 << bits) - 1, 0, 0
             for lane in range(lanes[node, half]):
                 lift += raised << lane * bits
             for lane in range(lanes[node, half]):
-                cells = histograms[node, lane * size : (lane + 1) * size]
+                cells, own = (
+                    histograms[node, lane * size : (lane + 1) * size],
+                    weights[lane * size :],
+                )
                 for cell in range(len(cells)):
                     value = (words[cell] + lift >> lane * bits & mask) - raised
                     cells[cell] += value << 32 * half
-            words = words[size:]
+                    check += value * own[cell]
+            whole[node] &= check == words[size]
+            words = words[size + 1 :]

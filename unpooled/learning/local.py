@@ -81,7 +81,7 @@ class LocalRows:
         total: Words = np.sum(on_cores(add_up, range(threads)), axis=0)
         return total
 
-    def foresee(self, hessians: dict[int, float]) -> None:
+    def foresee(self, parents: dict[int, Words]) -> None:
         pass
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:

@@ -12,7 +12,6 @@ from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.jit import kernel
 from unpooled.learning.binning import Columns
 from unpooled.learning.grower import Sums
-from unpooled.learning.lanes import lanes_for
 from unpooled.learning.losses import Loss
 from unpooled.learning.packing import Scale, draw, draws, pack
 from unpooled.learning.partition import AHEAD, Partition, Places, prefetch
@@ -51,16 +50,10 @@ class Units(NamedTuple):
         gradient, hessian = self.fine
         uneven = rows * (self.square / gradient / gradient) / 2  # about mean(g²) / mean(|g|)²
         wanted = _UNITS_A_ROW * rows * max(1, uneven / 4)
-        # The room leaves a unit for each row, in case all are rounded away from zero.
-        if gradients and wanted <= (room := 2**20 - 1 - rows):
-            gradient *= 2**31 / room
+        if gradients:
+            gradient *= 2 ** (31 - int(min(max(2 * wanted, 2**19), 2**30)).bit_length())
         hessian *= 2 ** (32 - int(min(max(wanted, 2**16), 2**31)).bit_length())
         return self._replace(scale=Scale(gradient, hessian))
-
-    def lanes(self, hessian: float) -> tuple[int, int]:
-        """For a histogram whose packed hessians have that sum. No cell can overflow them."""
-        coarse = self.scale.gradient != self.fine.gradient
-        return lanes_for(round(hessian / self.scale.hessian)), 3 if coarse else 2
 
     def sums(self, words: Words) -> list[Sums]:
         """Of each node, whose words lie along the last axis."""

@@ -8,7 +8,7 @@ import numpy as np
 from unpooled.arrays import Floats, Ints, Words
 from unpooled.jit import kernel
 
-_RUNS = 2048 // 8
+_RUNS, _BLOCK = 2048 // 8, 512
 _HALF = 30  # bits of a shifted mantissa in each word, which leaves room for 2³³ terms
 _EXPONENTS = 8 * np.arange(_RUNS)[:, None] + [0, _HALF] - 1075
 
@@ -28,11 +28,21 @@ def total(tallies: Words) -> Floats:
 
 @kernel
 def _tally_into(words: Ints, floats: Ints) -> None:
-    for bits in floats:
-        exponent, sign = bits >> 52 & 0x7FF, bits >> 63 | 1
-        if not exponent:  # zero, or next to it
-            continue
-        mantissa = (bits & (1 << 52) - 1 | 1 << 52) << (exponent & 7)
-        run = np.uint64(2 * (exponent >> 3))
-        words[run] += sign * (mantissa & (1 << _HALF) - 1)
-        words[run + np.uint64(1)] += sign * (mantissa >> _HALF)
+    """A pass for each run that a block holds, from the highest down: such passes use vectors."""
+    for first in range(0, len(floats), _BLOCK):
+        block, run = floats[first : first + _BLOCK], 0
+        for place in range(len(block)):
+            run = max(run, block[place] >> 55 & _RUNS - 1)
+        while run >= 0:
+            low, high, below = 0, 0, -1
+            for place in range(len(block)):
+                bits = block[place]
+                exponent, sign = bits >> 52 & 0x7FF, bits >> 63
+                own = exponent >> 3 if exponent else -1  # zero, or next to it, is in no run
+                mantissa = (bits & (1 << 52) - 1 | 1 << 52) << (exponent & 7) if own == run else 0
+                low += (mantissa & (1 << _HALF) - 1 ^ sign) - sign
+                high += (mantissa >> _HALF ^ sign) - sign
+                below = max(below, own if own < run else -1)
+            words[2 * run] += low
+            words[2 * run + 1] += high
+            run = below
