@@ -28,6 +28,7 @@ from unpooled.threads import CORES, on_cores
 ALGORITHM = Algorithm(schema.STEPS, moments.STEPS, fitted.STEPS)
 MAX_COEFFICIENTS = 2500
 _BLOCK_CELLS = 1 << 17  # of the design at a time, to stay in cache
+_KEPT_CELLS = 1 << 23  # of the design, from one round to the next
 _HESSIAN_CELLS = 1 << 22  # over all cores
 _MAX_SUM = 1e40
 _SEPARATED = 1e6  # times a coefficient's variance at the start
@@ -47,9 +48,11 @@ def fit(silos: Silos, task: FitLinear) -> HorizontalLinear:
             "Exclude columns, such as those with many levels, or use trees."
         )
 
-    weight, label, offset = silos.sum(_load, objective, spec.site_terms)
+    silos.broadcast(_load, objective, spec.site_terms)
+    weight = silos.sum(_weight) if task.data.weight else agreed.rows
     mean_weight = weight / agreed.rows  # weights are divided by it, so their unit is of no account
-    gram = _symmetric(silos.sum(_gram, terms, mean_weight)) / agreed.rows
+    label, offset, products = silos.sum(_gram, terms, mean_weight)
+    gram = _symmetric(products) / agreed.rows
     kept = np.ones(len(gram), np.bool_)
     names = [INTERCEPT, *terms.names]
     for term, others in glm.dependencies(gram).items() if not spec.ridge else ():
@@ -154,25 +157,34 @@ def _site_rows(site: Site, min_rows: int) -> Any:
 
 @ALGORITHM.step
 @additive
-def _load(site: Site, objective: Objective, site_terms: bool) -> tuple[float, float, float]:
+def _load(site: Site, objective: Objective, site_terms: bool) -> None:
     code = []
     if site_terms:
         site.require("site_terms")
         code = [site.job.silos.index(site.job.me)]
     site.state.values = site.state.schema.values(site.table, *code)
-    y, weight, offset, _ = site.state.target = schema.read_target(site, site.table, objective)
-    return float(weight.sum()), float(weight @ y), float(weight @ offset)
+    site.state.target = schema.read_target(site, site.table, objective)
+
+
+@ALGORITHM.step
+@additive
+def _weight(site: Site) -> float:
+    return float(site.state.target.weight.sum())
 
 
 @ALGORITHM.step
 @whole_silo
-def _gram(site: Site, terms: Terms, mean_weight: float) -> Any:
-    def of_part(part: Site) -> Floats:
-        weight = part.state.target.weight / mean_weight
-        (gram,) = _over_blocks(part, terms, lambda design, rows: [glm.gram(design, weight[rows])])
-        return np.asarray(gram[np.triu_indices(len(gram))])
+def _gram(site: Site, terms: Terms, mean_weight: float) -> tuple[float, float, Any]:
+    """The weighted sums of the labels, the offsets and the terms' products."""
 
-    return short(total(site, of_part))
+    def of_part(part: Site) -> tuple[float, float, Floats]:
+        y, weight, offset, _ = part.state.target
+        scaled = weight / mean_weight
+        (gram,) = _over_blocks(part, terms, lambda design, rows: [glm.gram(design, scaled[rows])])
+        return float(weight @ y), float(weight @ offset), gram[np.triu_indices(len(gram))]
+
+    label, offset, products = total(site, of_part)
+    return label, offset, short(products)
 
 
 @ALGORITHM.step
@@ -202,9 +214,20 @@ def _derivatives(
 
 
 def _over_blocks(site: Site, terms: Terms, sums: Callable[[Floats, slice], Any]) -> list[Any]:
-    """Add up sums over blocks of rows, so that the whole design is never in memory."""
+    """Add up sums over blocks of rows, so that a large design is never whole in memory."""
     size = max(1024, _BLOCK_CELLS // (1 + len(terms.names)))
     blocks = [slice(start, start + size) for start in range(0, max(1, site.table.rows), size)]
+
+    if vars(site.state).get("term_names") != terms.names:
+        site.state.term_names, site.state.designs = terms.names, {}
+
+    def design(rows: slice) -> Floats:
+        made: Floats | None = site.state.designs.get(rows.start)
+        if made is None:
+            made = terms.standardised(site.state.values[:, rows])
+            if rows.stop * len(made) <= _KEPT_CELLS:
+                site.state.designs[rows.start] = made
+        return made
 
     def add(parts: Any) -> list[Any]:
         added = list(next(parts))
@@ -214,7 +237,7 @@ def _over_blocks(site: Site, terms: Terms, sums: Callable[[Floats, slice], Any])
         return added
 
     def of_share(share: list[slice]) -> list[Any]:
-        return add(sums(terms.standardised(site.state.values[:, rows]), rows) for rows in share)
+        return add(sums(design(rows), rows) for rows in share)
 
     # Each share holds Hessians of its own, which are large where terms are many.
     count = min(CORES, len(blocks), max(1, _HESSIAN_CELLS // (1 + len(terms.names)) ** 2))

@@ -7,6 +7,7 @@ imported once a job needs them, so that a party starts quickly.
 from collections.abc import Callable
 from contextlib import ExitStack
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any
 
 from horizontal import plug_ins
@@ -106,7 +107,11 @@ def _algorithm(task: HorizontalTask) -> Algorithm:
 
 
 def _site(job: Job, task: HorizontalTask) -> Site:
+    from horizontal.columns import column_names, tags
     from horizontal.partitions import open_rows
 
-    training, held = open_rows(job, task.data, task.seed, _algorithm(task))
-    return Site(job, task.data, training, held, task=task)
+    algorithm, state = _algorithm(task), SimpleNamespace()
+    if algorithm.steps.keys() & column_names.STEPS.steps.keys():  # while the table is read
+        state.tag_keys = tags.deal_keys(job, task.data)
+    training, held = open_rows(job, task.data, task.seed, algorithm)
+    return Site(job, task.data, training, held, state, task=task)

@@ -7,7 +7,7 @@ from horizontal.columns.counting import Cells
 from horizontal.columns.quantiles import well_filled
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive, total, whole_silo
-from unpooled.arrays import Flags, Floats
+from unpooled.arrays import Floats
 from unpooled.errors import DataError
 from unpooled.learning.losses import means
 from unpooled.learning.quality import Predicted, metrics_of
@@ -44,8 +44,8 @@ def shortfall(silos: Silos, objective: Objective) -> str | None:
 
 
 def quality(silos: Silos, objective: Objective, classes: int, name: str = "together") -> Quality:
-    def coarse(cells: Cells) -> Flags:
-        return np.asarray(cells.rows * _RANGES > np.bincount(cells.column, cells.rows)[0])
+    def coarse(cells: Cells) -> Floats:
+        return np.where(cells.rows * _RANGES > np.bincount(cells.column, cells.rows)[0], np.inf, 1)
 
     # 1. Cut the predictions into ranges, none of fewer than min_rows rows, without the labels.
     scores = 1 + classes if objective == "multiclass" else 1

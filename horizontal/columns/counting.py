@@ -1,6 +1,6 @@
 """Where a column's values lie, from summed counts alone.
 
-Floats are cut into cells by their leading bits, and each round splits the cells of interest
+Floats are cut into cells by their leading bits, and each round splits the cells of interest up to
 sixteen ways. Only totals steer it, so the outcome is the same however the rows are spread.
 """
 
@@ -15,7 +15,8 @@ from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Words
 
 STEPS = Algorithm()
-_BITS = 4  # a round
+_BITS = 4  # a round, at most
+_SLACK = 1.5  # for rows that lie unevenly in their cell
 _MIDDLE = np.uint64(1 << 63)  # the key of zero
 _INFINITY = np.array(np.inf).view(np.int64).item()
 
@@ -42,47 +43,52 @@ class Cells(NamedTuple):
 
     @property
     def high(self) -> Floats:
-        return _numbers(self.start + ((np.uint64(1) << self.bits.astype(np.uint64)) - np.uint64(1)))
+        return _numbers(self.start + _width(self.bits) - np.uint64(1))
 
 
-Wanted = Callable[[Cells], Flags]
+Wanted = Callable[[Cells], Floats]  # into how many parts to split each; 1 or less for none
 
 
 def survey(silos: Silos, columns: int, wanted: Wanted) -> Cells:
-    """Split until no cell is `wanted`. A cell of under `min_rows` rows is never looked into.
+    """Split until no more is `wanted`. A cell of under `min_rows` rows is never looked into.
 
     An earlier step has put each column's sorted values in `site.state.sorted`, which this frees.
     """
     every = np.ones(columns, np.int64)
     cells = Cells(np.arange(columns), np.zeros(columns, np.uint64), 64 * every, every)
-    chosen = np.ones(columns, np.bool_)
+    chosen, parts = np.ones(columns, np.bool_), np.full(columns, np.inf)
     while chosen.any():
         parents = cells.where(chosen)
-        counts, beyond = silos.sum(_count, parents.column, parents.start, parents.bits)
-        joined = zip(cells.where(~chosen), _children(parents, counts, beyond == 0), strict=True)
-        cells = Cells(*(np.concatenate(pair) for pair in joined))
-        cells = cells.where(np.lexsort((cells.start, cells.column)))
-        chosen = wanted(cells) & (cells.bits > 0) & (cells.rows >= silos.min_rows)
+        # Below a narrow split all are full ones, or a common value would take a round for each bit.
+        needed = np.where(parents.bits % _BITS, _BITS, np.ceil(np.log2(_SLACK * parts[chosen])))
+        by = np.minimum(needed, parents.bits.clip(max=_BITS)).astype(np.int64)
+        counts, beyond = silos.sum(_count, parents.column, parents.start, parents.bits, by)
+        cells = _with_children(cells, chosen, by, counts, beyond == 0)
+        parts = wanted(cells)
+        chosen = (parts > 1) & (cells.bits > 0) & (cells.rows >= silos.min_rows)
     silos.broadcast(_free)
     return cells
 
 
 @STEPS.step
 @additive
-def _count(site: Site, column: Ints, start: Words, bits: Ints) -> tuple[Ints, Words]:
-    """For each cell: the rows in each sixteenth, and a random word if any is past its first value.
+def _count(site: Site, column: Ints, start: Words, bits: Ints, by: Ints) -> tuple[Ints, Words]:
+    """For each cell: the rows in its 2^by parts, and a random word if any is past its first value.
 
     A count in place of that word would give away the exact values of single rows.
     """
-    width = np.uint64(1) << (bits - _BITS).astype(np.uint64)
-    lasts = start[:, None] + width[:, None] * np.arange(17, dtype=np.uint64) - np.uint64(1)
-    lasts[:, 0] = start
-    bounds, counts = _numbers(lasts), np.empty(lasts.shape, np.int64)
-    for values, span in zip(site.state.sorted, _spans(column, len(site.state.sorted)), strict=True):
-        before = values.searchsorted(bounds[span, :1], "left")
-        counts[span] = values.searchsorted(bounds[span], "right") - before
+    parent, starts = _split(start, bits, by)
+    lows, highs = _numbers(start), _numbers(starts + _width(bits - by)[parent] - np.uint64(1))
+    before, first, upto = np.empty_like(column), np.empty_like(column), np.empty_like(parent)
+    spans = (_spans(each, len(site.state.sorted)) for each in (column, column[parent]))
+    for values, cells, parts in zip(site.state.sorted, *spans, strict=True):
+        before[cells] = values.searchsorted(lows[cells], "left")
+        first[cells] = values.searchsorted(lows[cells], "right")
+        upto[parts] = values.searchsorted(highs[parts], "right")
+    counts, ends = np.diff(upto, prepend=0), np.cumsum(1 << by)
+    counts[ends - (1 << by)] = upto[ends - (1 << by)] - before
     noise = np.frombuffer(secrets.token_bytes(8 * len(start)), np.uint64)
-    return np.diff(counts[:, 1:], prepend=0), noise * (counts[:, -1] > counts[:, 0])
+    return counts, noise * (upto[ends - 1] > first)
 
 
 @STEPS.step
@@ -91,12 +97,29 @@ def _free(site: Site) -> None:
     del site.state.sorted
 
 
-def _children(parents: Cells, counts: Ints, single: Flags) -> Cells:
-    """A `single` parent has all its rows at its first value, which settles whole numbers early."""
-    parent, place = np.nonzero(counts)
-    bits = parents.bits[parent] - _BITS
-    start = parents.start[parent] + (place.astype(np.uint64) << bits.astype(np.uint64))
-    return Cells(parents.column[parent], start, bits * ~single[parent], counts[parent, place])
+def _with_children(cells: Cells, chosen: Flags, by: Ints, counts: Ints, single: Flags) -> Cells:
+    """In their parents' places. A `single` one has all its rows at its first value, which settles
+    whole numbers early.
+    """
+    splits, bits = np.zeros_like(cells.bits), cells.bits.copy()
+    splits[chosen], bits[chosen] = by, (bits[chosen] - by) * ~single
+    parent, start = _split(cells.start, cells.bits, splits)
+    rows = cells.rows[parent]
+    rows[chosen[parent]] = counts
+    parent = parent[filled := np.flatnonzero(rows)]
+    return Cells(cells.column[parent], start[filled], bits[parent], rows[filled])
+
+
+def _split(start: Words, bits: Ints, by: Ints) -> tuple[Ints, Words]:
+    """For each of the cells' 2^by parts, its cell and its start."""
+    parts = 1 << by
+    parent = np.arange(len(parts)).repeat(parts)
+    place = np.arange(len(parent)) - (np.cumsum(parts) - parts)[parent]
+    return parent, start[parent] + place.view(np.uint64) * _width(bits - by)[parent]
+
+
+def _width(bits: Ints) -> Words:
+    return np.uint64(1) << bits.view(np.uint64)
 
 
 def _numbers(keys: Words) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from horizontal.columns.tags import tags
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import whole_silo
-from unpooled.arrays import Flags, Ints
+from unpooled.arrays import Ints
 from unpooled.errors import PolicyError
 
 STEPS = Algorithm()
@@ -32,26 +32,25 @@ def joined(parts: Sequence[Outline]) -> Outline:
     return Outline(sum(values), sum(gaps), constants.pop() if len(constants) == 1 else None)
 
 
-def check(silos: Silos, names: list[str]) -> None:
+def flags(outlines: list[Outline], enough: int) -> Ints:
+    """A silo's part of what `check` needs."""
+    own = [
+        (values, values >= enough, gaps and not values, gaps and values, constant is not None)
+        for values, gaps, constant in outlines
+    ]
+    return np.array(own, np.bool_).reshape(-1, 5).astype(np.int64)
+
+
+def check(silos: Silos, names: list[str], summed_flags: Ints) -> None:
     """An earlier step has put each column's Outline in `site.state.outlines`."""
     least = silos.min_silos
-    filled, telling, empty, patchy, constant = silos.sum(_flags, silos.enough_rows).T
+    filled, telling, empty, patchy, constant = summed_flags.T
     exposed = (telling > 0) & ((telling < least) | ((empty > 0) & (empty < least) & (patchy == 0)))
     if len(flat := np.flatnonzero((constant == filled) & (telling > 0) & ~exposed)):
         total, squares = silos.sum(_constants, flat).astype(object)
         exposed[flat] = total**2 != filled[flat] * squares  # the constants differ
     if exposed.any():
         silos.sum(_consent, [names[place] for place in np.flatnonzero(exposed)], least)
-
-
-@STEPS.step
-@whole_silo
-def _flags(site: Site, enough: int) -> Flags:
-    flags = [
-        (values, values >= enough, gaps and not values, gaps and values, constant is not None)
-        for values, gaps, constant in site.state.outlines
-    ]
-    return np.array(flags, np.bool_).reshape(-1, 5)
 
 
 @STEPS.step

@@ -1,56 +1,90 @@
 """The common levels of columns, without anyone learning a rare one or who holds which.
 
-1. Silos count their rows by each level's tag, and the driver narrows down on the common tags.
+1. Silos count their rows by the leading bits of each level's tag. The driver splits the ranges
+   that hold `min_rows` rows, until each is seen to hold one level alone.
 2. Each silo sends its count times the letters of those levels. The total, divided by the known
    count, spells the level.
 """
 
+import secrets
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from horizontal.columns import counting
 from horizontal.columns.tags import tags
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import each, whole_silo
-from unpooled.arrays import Floats, Ints
+from unpooled.arrays import Ints, Words
 from unpooled.errors import StoppedError
 from unpooled.tables.cells import NO_NUMBER
 from unpooled.tables.column import Column
 from unpooled.tables.features import MAX_LEVELS
 
-STEPS = Algorithm(counting.STEPS)
+STEPS = Algorithm()
 _MOST = MAX_LEVELS + len(NO_NUMBER)  # some may turn out to mean missing
+_KEY_BITS = 48  # of a tag, below its column's number
+_WAYS = 16
+_SHORT = 16  # bytes; longer levels take another round
+_COLLISION = "Two levels drew the same random tag. Run the job again."
+
+
+class _Held(NamedTuple):
+    """A silo's levels, in the order of their keys."""
+
+    keys: Ints
+    tags: Words
+    rows: Ints
+    words: list[bytes]
 
 
 def common_levels(
     silos: Silos, names: Sequence[str], as_written: Sequence[str] = ()
 ) -> list[dict[str, int]]:
     """Rows by level, commonest first, for `names`; then by exact spelling, for `as_written`."""
-    columns = len(names) + len(as_written)
-    if not columns:
+    found: list[dict[str, int]] = [{} for _ in (*names, *as_written)]
+    if not found:
         return []
     silos.broadcast(_tag, list(names), list(as_written))
-    cells = counting.survey(silos, columns, lambda cells: cells.rows > 0)
-    cells = cells.where(cells.rows >= silos.min_rows)
-    least = [np.sort(part.rows)[-_MOST:][:1].sum() for part in cells.by_column(columns)]
-    cells = cells.where(cells.rows >= np.array(least)[cells.column])
-
-    lengths = _divide(silos.sum(_lengths, cells.low), cells.rows)
-    letters = _divide(silos.sum(_letters, cells.low, lengths), np.repeat(cells.rows, lengths))
-    words = np.split(letters.astype(np.uint8), np.cumsum(lengths))[:-1]
-    spelt = [word.tobytes().decode() for word in words]
-    found: list[dict[str, int]] = [{} for _ in range(columns)]
-    for fewer, word, column in sorted(zip(-cells.rows, spelt, cells.column, strict=True)):
+    start, end, rows = _single_levels(silos, len(found))
+    columns = start >> _KEY_BITS
+    least = [np.sort(rows[columns == column])[-_MOST:][:1].sum() for column in range(len(found))]
+    kept = rows >= np.array(least)[columns]
+    words = _spell(silos, start[kept], end[kept], rows[kept], np.full(kept.sum(), _SHORT))
+    for fewer, word, column in sorted(zip(-rows[kept], words, columns[kept], strict=True)):
         found[column][word] = -int(fewer)
     return found
 
 
+def _single_levels(silos: Silos, columns: int) -> Ints:
+    """1. The start, the end and the rows of each range of keys that is one common level's."""
+    start, width, found = np.arange(columns) << _KEY_BITS, 1 << _KEY_BITS, []
+    while len(start):
+        if not width:
+            raise StoppedError(_COLLISION)
+        counts, (r, rx, s, sx) = silos.sum(_count, start, width)
+        single, rows = r * sx == s * rx, counts.sum(axis=1)
+        found.append(np.array([start, start + width, rows])[:, single & (rows >= silos.min_rows)])
+        mixed, part = np.nonzero((counts >= silos.min_rows) & ~single[:, None])
+        width //= _WAYS
+        start = start[mixed] + part * width
+    return np.hstack(found)
+
+
+def _spell(silos: Silos, start: Ints, end: Ints, rows: Ints, room: Ints) -> list[str]:
+    """2. With so much `room` for each level, or else again with enough."""
+    lengths, letters = silos.sum(_letters, start, end, room)
+    if ((lengths := _divide(lengths, rows)) > room).any():
+        return _spell(silos, start, end, rows, lengths)
+    words = np.split(_divide(letters, rows.repeat(room)).astype(np.uint8), room.cumsum())
+    return [word[:length].tobytes().decode() for word, length in zip(words, lengths, strict=False)]
+
+
 def _divide(totals: Ints, counts: Ints) -> Ints:
     if (totals % counts).any():
-        raise StoppedError("Two levels drew the same random tag. Run the job again.")
+        raise StoppedError(_COLLISION)
     return totals // counts
 
 
@@ -61,18 +95,12 @@ def _tag(site: Site, names: list[str], as_written: list[str]) -> None:
     for found in each(site, partial(_count_levels, names, as_written)):
         for number, counts in enumerate(found):
             held.update({(number, level): count for level, count in counts.items()})
-    tagged = tags(site, [f"{number} {level}" for number, level in held])
-    tag_of = dict(zip(held, tagged.tolist(), strict=True))
-    site.state.levels = {tag_of[key]: (key[1].encode(), count) for key, count in held.items()}
-
-    def sort(part: Site) -> None:
-        part.state.sorted = []
-        for number, counts in enumerate(vars(part.state).pop("level_counts")):
-            own = np.array([tag_of[number, level] for level in counts])
-            order = own.argsort()
-            part.state.sorted.append(own[order].repeat(np.fromiter(counts.values(), int)[order]))
-
-    each(site, sort)
+    tagged = tags(site, [f"{number} {level}" for number, level in held]).view(np.uint64)
+    columns = np.array([number for number, _ in held], np.int64)
+    keys = columns << _KEY_BITS | tagged.view(np.int64) % (1 << _KEY_BITS)
+    order, words = keys.argsort(), [level.encode() for _, level in held]
+    rows = np.fromiter(held.values(), np.int64)[order]
+    site.state.levels = _Held(keys[order], tagged[order], rows, [words[at] for at in order])
 
 
 def _count_levels(names: list[str], as_written: list[str], part: Site) -> list[dict[str, int]]:
@@ -86,22 +114,33 @@ def _count_levels(names: list[str], as_written: list[str], part: Site) -> list[d
         return counted(column.distinct[0].to_pylist(), part.table.pick(column.distinct[1]))
 
     found = [counted(*part.table.levels(name)) for name in names]
-    found += [spelt(part.table.column(name)) for name in as_written]
-    part.state.level_counts = found
-    return found
+    return found + [spelt(part.table.column(name)) for name in as_written]
 
 
 @STEPS.step
 @whole_silo
-def _lengths(site: Site, common: Floats) -> Ints:
-    held = [site.state.levels.get(tag, (b"", 0)) for tag in common]
-    return np.array([count * len(word) for word, count in held], np.int64)
+def _count(site: Site, start: Ints, width: int) -> tuple[Ints, Words]:
+    """For each range: the rows in each sixteenth, and Σr, Σrx, Σs, Σsx over its levels' tags x.
+
+    r and s are secret random words, so Σr · Σsx = Σs · Σrx only if all silos' x are the same.
+    With counts in their place, the totals would give a rare level's tag away.
+    """
+    held: _Held = site.state.levels
+    bounds = held.keys.searchsorted(start[:, None] + np.arange(_WAYS + 1) * width // _WAYS)
+    r, s = np.frombuffer(secrets.token_bytes(16 * len(held.keys)), np.uint64).reshape(2, -1)
+    before = np.pad([r, r * held.tags, s, s * held.tags], ((0, 0), (1, 0))).cumsum(axis=1)
+    counts = np.diff(np.append(0, held.rows.cumsum())[bounds])
+    return counts, before[:, bounds[:, -1]] - before[:, bounds[:, 0]]
 
 
 @STEPS.step
 @whole_silo
-def _letters(site: Site, common: Floats, lengths: Ints) -> Ints:
-    held = [site.state.levels.get(tag, (b"", 0)) for tag in common]
-    padded = (word.ljust(size)[:size] for (word, _), size in zip(held, lengths, strict=True))
-    counts = np.array([count for _, count in held], np.int64)
-    return np.asarray(np.frombuffer(b"".join(padded), np.uint8) * np.repeat(counts, lengths))
+def _letters(site: Site, start: Ints, end: Ints, room: Ints) -> tuple[Ints, Ints]:
+    """The length and the first letters of its level in each range, times that level's rows."""
+    held: _Held = site.state.levels
+    first, beyond = held.keys.searchsorted([start, end])
+    words = [held.words[at] if at < to else b"" for at, to in zip(first, beyond, strict=True)]
+    rows = np.append(held.rows, 0)[np.where(first < beyond, first, -1)]
+    padded = b"".join(word.ljust(size)[:size] for word, size in zip(words, room, strict=True))
+    lengths = np.fromiter(map(len, words), np.int64)
+    return rows * lengths, rows.repeat(room) * np.frombuffer(padded, np.uint8)

@@ -8,7 +8,7 @@ from horizontal.columns import counting
 from horizontal.columns.counting import Cells
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
-from unpooled.arrays import Flags, Floats, Ints
+from unpooled.arrays import Floats, Ints
 from unpooled.learning.binning import MAX_BINS, bin_starts
 from unpooled.threads import on_cores
 
@@ -20,14 +20,14 @@ def bin_edges(silos: Silos, names: Sequence[str], max_bin: int) -> list[Floats]:
     """Each column's `Binning.edges`. No bin holds fewer than `min_rows` rows."""
     bins = min(max_bin, MAX_BINS - 1)
 
-    def coarse(cells: Cells) -> Flags:
+    def parts(cells: Cells) -> Floats:
         rows = np.bincount(cells.column, cells.rows)[cells.column]
         common = (cells.bits == 0) & (cells.rows * bins > rows)  # such a value takes one bin
         shared = np.bincount(cells.column, cells.rows * ~common)[cells.column]
-        return np.asarray(cells.rows * bins * _CELLS_A_BIN > shared)
+        return np.asarray(cells.rows * (bins * _CELLS_A_BIN) / np.maximum(shared, 1))
 
     edges = []
-    for cells in _survey(silos, names, coarse):
+    for cells in _survey(silos, names, parts):
         starts = bin_starts(cells.rows, bins)
         edges.append(cells.low[well_filled(cells.rows, starts, silos.min_rows)])
     return edges
@@ -52,13 +52,13 @@ def quantiles(silos: Silos, names: Sequence[str], shares: Sequence[float]) -> Fl
     """
     least = silos.min_rows
 
-    def holds_a_rank(cells: Cells) -> Flags:
+    def holds_a_rank(cells: Cells) -> Floats:
         flags = []
         for column in cells.by_column(len(names)):
             ranks = _ranks(int(column.rows.sum()), shares, least)
             places = np.cumsum(column.rows).searchsorted([np.floor(ranks), np.ceil(ranks)], "right")
             flags.append(np.isin(np.arange(len(column.rows)), places))
-        return np.concatenate(flags)
+        return np.where(np.concatenate(flags), np.inf, 1)
 
     found = np.full((len(names), len(shares)), np.nan)
     for row, cells in zip(found, _survey(silos, names, holds_a_rank), strict=True):
@@ -101,8 +101,11 @@ def _survey(silos: Silos, names: Sequence[str], wanted: counting.Wanted) -> list
 @STEPS.step
 @additive
 def _sort(site: Site, names: list[str]) -> None:
-    def sort(values: Floats) -> Floats:
+    def sort(place: int) -> Floats:
+        values: Floats = block[place]
+        values[:] = site.table.numbers(names[place])
         values.sort()
         return values[: values.searchsorted(np.nan)]
 
-    site.state.sorted = on_cores(sort, map(site.table.numbers, names))
+    block = np.empty((len(names), site.table.rows))  # one array gets huge pages, and few faults
+    site.state.sorted = on_cores(sort, range(len(names)))

@@ -6,7 +6,8 @@ import numpy as np
 
 from horizontal.columns import column_kinds, column_names, levels, usable_rows
 from horizontal.core import Algorithm, Silos, Site
-from horizontal.partitions import additive
+from horizontal.partitions import total, whole_silo
+from unpooled.arrays import Ints
 from unpooled.errors import DataError
 from unpooled.models.schema import Schema, Variable, in_order
 from unpooled.specs.base import Objective
@@ -57,7 +58,7 @@ def agree_schema(silos: Silos, objective: Objective | None, complete: bool = Fal
     ]
     classes = _classes(data, objective, *found[-2:]) if label else []
     schema = Schema(variables=variables, classes=classes)
-    nonzero = silos.sum(_adopt, schema, objective)  # a silo with a rare class speaks first
+    nonzero, present = silos.sum(_adopt, schema, objective)  # a silo with a rare class speaks first
     if label and len(classes) < 2:
         raise DataError(f"The label {data.label!r} has only one class in the rows used.")
     if 0 < nonzero < silos.min_rows:
@@ -66,7 +67,7 @@ def agree_schema(silos: Silos, objective: Objective | None, complete: bool = Fal
             "model would give away. Use more rows."
         )
     level_rows = {name: [each[word] for word in in_order(each)] for name, each in counts.items()}
-    return Agreed(schema, **counted._asdict(), level_rows=level_rows)
+    return Agreed(schema, *counted, dict(zip(names, present.tolist(), strict=True)), level_rows)
 
 
 def read_target(site: Site, table: Table, objective: Objective) -> Target:
@@ -86,14 +87,19 @@ def read_target(site: Site, table: Table, objective: Objective) -> Target:
 
 
 @STEPS.step
-@additive
-def _adopt(site: Site, agreed: Schema, objective: Objective | None) -> int:
-    """Check the labels, and count those of the training rows that are not zero."""
-    site.state.schema = agreed
-    if objective is None:
-        return 0
-    read_target(site, site.held, objective)
-    return int(np.count_nonzero(read_target(site, site.table, objective).y))
+@whole_silo
+def _adopt(site: Site, agreed: Schema, objective: Objective | None) -> tuple[int, Ints]:
+    """Check the labels. Count the training rows whose label is not zero, and those with a value."""
+
+    def nonzero(part: Site) -> int:
+        part.state.schema = agreed
+        if objective is None:
+            return 0
+        read_target(part, part.held, objective)
+        return int(np.count_nonzero(read_target(part, part.table, objective).y))
+
+    present = [outline.values for outline in site.state.outlines]
+    return total(site, nonzero), np.array(present, np.int64)
 
 
 def _real(counts: dict[str, int], most: int) -> dict[str, int]:

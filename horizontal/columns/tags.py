@@ -1,19 +1,23 @@
 """Words as tags that all silos compute alike, and that the driver cannot trace back to words.
 
-The key is the job's own, and the driver never has it. A lead silo, which drives, gets the tags
+The keys are the job's own, and the driver has none. A lead silo, which drives, gets the tags
 of its own words from another silo, blindly: the 2HashDH oblivious function of Jarecki, Kiayias
 and Krawczyk, ePrint 2014/650.
 """
 
 import hashlib
+import itertools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from nacl import bindings as sodium
 
 from horizontal.core import Site
 from unpooled.arrays import Floats, Octets, Record
+from unpooled.job import Job
+from unpooled.specs.data import Horizontal
+from unpooled.threads import in_background
 
 _PADDING = 256  # so that the answering silo learns only roughly how many words there are
 
@@ -26,11 +30,21 @@ class Points(Record):
     points: Octets  # (words, 32)
 
 
+def deal_keys(job: Job, data: Horizontal) -> Iterator[bytes]:
+    """For `site.state.tag_keys`: a new one for each use. Their seed is on its way at once."""
+    holders = [silo for silo in job.silos if silo in job.links.parties]
+    if data.aggregation == "paillier" and holders.pop(0) == job.me:
+        return iter(())
+    seed = in_background(lambda: _shared_seed(job, holders))
+    digests = (hashlib.blake2b(use.to_bytes(8), key=seed.result()) for use in itertools.count())
+    return (sodium.crypto_core_ed25519_scalar_reduce(digest.digest()) for digest in digests)
+
+
 def tags(site: Site, words: list[str]) -> Floats:
     """Floats from 1 to 2, with 52 random bits. Every silo must call this in the same step."""
     job, encoded = site.job, [word.encode() for word in words]
     if site.data.aggregation == "masks":
-        key = _shared_key(site, tuple(silo for silo in job.silos if silo in job.links.parties))
+        key = next(site.state.tag_keys)
         return _as_floats(hashlib.blake2b(word, key=key).digest() for word in encoded)
     lead, *holders = job.silos
     points = [sodium.crypto_core_ed25519_from_uniform(_hash(word)) for word in encoded]
@@ -45,7 +59,7 @@ def tags(site: Site, words: list[str]) -> Floats:
         inverses = map(sodium.crypto_core_ed25519_scalar_invert, blinds)
         keyed = list(map(_times, inverses, map(bytes, answers)))
     else:
-        key = _shared_key(site, tuple(holders))
+        key = next(site.state.tag_keys)
         if job.me == holders[0]:
             link = job.links.to(lead, "tags")
             asked = link.recv(Points, points=(None, 32)).points
@@ -54,13 +68,13 @@ def tags(site: Site, words: list[str]) -> Floats:
     return _as_floats(_hash(point + word) for point, word in zip(keyed, encoded, strict=True))
 
 
-def _shared_key(site: Site, holders: tuple[str, ...]) -> bytes:
+def _shared_seed(job: Job, holders: list[str]) -> bytes:
     dealer, *others = holders
-    if site.job.me != dealer:
-        return site.job.links.to(dealer, "tags").recv(TagKey, key=(32,)).key.tobytes()
-    key = _scalar()
+    if job.me != dealer:
+        return job.links.to(dealer, "tags").recv(TagKey, key=(32,)).key.tobytes()
+    key = secrets.token_bytes(32)
     for other in others:
-        site.job.links.to(other, "tags").send(TagKey(key=np.frombuffer(key, np.uint8)))
+        job.links.to(other, "tags").send(TagKey(key=np.frombuffer(key, np.uint8)))
     return key
 
 

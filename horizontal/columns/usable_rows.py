@@ -28,7 +28,6 @@ class Counts(NamedTuple):
     rows: int  # that train
     held_rows: int
     dropped_rows: int
-    present: dict[str, int]  # by column, the training rows that have a value
 
 
 def choose_rows(
@@ -48,11 +47,9 @@ def choose_rows(
             f"policies ask for {silos.min_silos}. Hold out fewer rows, check the weights, or "
             "exclude the columns with many gaps."
         )
-    rows, held, dropped = silos.sum(_count_rows)
-    silos.require_rows(rows)
-    exposure.check(silos, names)
-    present = silos.sum(_count_values)
-    return Counts(rows, held, dropped, dict(zip(names, present.tolist(), strict=True)))
+    rows, held, dropped, flags = silos.sum(_count_rows, silos.enough_rows)
+    exposure.check(silos, names, flags)
+    return Counts(rows, held, dropped)
 
 
 def in_range(table: Table, name: str) -> Floats:
@@ -117,13 +114,7 @@ def _outline(site: Site, name: str) -> exposure.Outline:
 
 @STEPS.step
 @whole_silo
-def _count_rows(site: Site) -> tuple[int, int, int]:
+def _count_rows(site: Site, enough: int) -> tuple[int, int, int, Ints]:
     counts = partitions.total(site, _rows)
     roster.remember_part(site.job, site.data, counts[0] > 0)
-    return counts
-
-
-@STEPS.step
-@whole_silo
-def _count_values(site: Site) -> Ints:
-    return np.array([outline.values for outline in site.state.outlines], np.int64)
+    return *counts, exposure.flags(site.state.outlines, enough)

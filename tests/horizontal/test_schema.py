@@ -11,7 +11,7 @@ from horizontal.columns import counting, levels, quantiles, schema
 from horizontal.columns.column_names import ColumnTags
 from horizontal.core import Call
 from unpooled import Horizontal
-from unpooled.errors import DataError, PolicyError, SpecError
+from unpooled.errors import DataError, PolicyError, SpecError, StoppedError
 from unpooled.learning.binning import learn_binning
 from unpooled.policy import Policy
 from unpooled.wire.codec import encode
@@ -125,10 +125,10 @@ def test_a_column_that_sets_silos_apart_needs_consent(cells, aggregation):
     tables = {s: table.assign(x=columns.get(c, c)) for s, c in zip("abcd", cells, strict=False)}
     steps, refusal = totals_of(tables, data)
     assert "Totals by 'x' would be those of fewer than 3 silos" in str(refusal)
-    assert not steps & {"_count_values", "_count"}
+    assert not steps & {"_adopt", "_count"}
     steps, agreed = totals_of(tables, data, policy=Policy(disclosures=["site_terms"]))
     assert "x" in agreed.schema.names
-    assert steps >= {"_count_values", "_count"}
+    assert steps >= {"_adopt", "_count"}
 
 
 def test_columns_that_set_no_silo_apart_pass():
@@ -181,6 +181,41 @@ def test_the_driver_learns_no_rare_level(aggregation, driver, protected, monkeyp
     assert b"leprosy" not in b"".join(part for message in received for part in encode(message))
     assert "TagKey" not in {type(message).__name__ for message in received}
     assert "TagKey" in {type(message).__name__ for message in seen.received("c")}
+
+
+def test_two_classes_take_a_few_rounds_and_long_ones_are_spelt_whole():
+    words, seen = ["é" * 8 + "x" * 30, "é" * 8], Transcripts()
+    tables = {silo: table.assign(y=words * 30) for silo, table in clinics().items()}
+    assert agree(tables, observe=seen, exclude=["ward"]).schema.classes == words[::-1]
+    # A ninth needs two tags to share 28 bits.
+    assert sum(str(call.step).endswith("._count") for call in seen.received("b", Call)) <= 8
+
+
+def test_a_range_of_two_levels_is_told_from_one_of_one_by_random_words():
+    frames = {"a": ["flu"] * 20, "b": ["flu"] * 20, "c": ["leprosy"]}
+    tables = {
+        silo: pd.DataFrame(
+            {"mixed": cells, "same": "flu", "local": ["flu", "gout"] * 10 if silo == "a" else "flu"}
+        )
+        for silo, cells in frames.items()
+    }
+
+    def driver(silos):
+        silos.broadcast(levels._tag, list(tables["a"]), [])
+        return [silos.sum(levels._count, np.arange(3) << 48, 1 << 48)[1] for _ in range(2)]
+
+    (r, rx, s, sx), again = drive(STEPS, driver, tables)
+    assert (r * sx == s * rx).tolist() == [False, True, False]
+    assert not np.isin(again, [r, rx, s, sx]).any()
+
+
+def test_levels_that_draw_one_tag_stop_the_job(monkeypatch):
+    def alike(site, words):
+        return 1 + np.array([word.endswith("west") for word in words]) / 2
+
+    monkeypatch.setattr(levels, "tags", alike)
+    with pytest.raises(StoppedError, match="same random tag"):
+        drive(STEPS, lambda silos: levels.common_levels(silos, ["ward"]), clinics())
 
 
 def test_tags_are_new_in_every_job():
@@ -237,6 +272,21 @@ def test_edges_are_close_to_pooled_ones_and_spare_the_extremes():
     assert len(seen.received("s0", Call)) <= 30
 
 
+def test_cells_hold_exactly_their_rows_however_many_ways_they_are_split():
+    frame, random = awkward_columns(500), np.random.default_rng(1)
+
+    def driver(silos):
+        silos.broadcast(quantiles._sort, list(frame))
+        return counting.survey(silos, frame.shape[1], lambda c: random.uniform(0.9, 9, len(c.rows)))
+
+    for name, cells in zip(frame, drive(STEPS, driver, spread(frame)).by_column(9), strict=True):
+        values = frame[name].dropna().to_numpy()[:, None]
+        inside = (cells.low <= values) & (values <= cells.high)
+        assert (inside.sum(axis=1) == 1).all(), name
+        assert np.array_equal(inside.sum(axis=0), cells.rows), name
+        assert (np.diff(cells.low) > 0).all(), name
+
+
 def test_few_distinct_values_get_a_bin_each():
     frame = awkward_columns()[["tenths"]]
     bins = edges_of(spread(frame))["tenths"].searchsorted(np.arange(-5, 6) / 10, "right")
@@ -277,7 +327,7 @@ def test_the_driver_cannot_tell_that_one_row_is_exactly_at_a_cells_bound():
         def driver(silos):
             silos.broadcast(quantiles._sort, ["x"])
             cell = np.array([64.0]).view(np.uint64) + np.uint64(1 << 63)
-            return silos.sum(counting._count, np.array([0]), cell, np.array([52]))
+            return silos.sum(counting._count, np.array([0]), cell, np.array([52]), np.array([4]))
 
         counts, beyond = drive(STEPS, driver, spread(frame))
         assert beyond[0] > 2**32
