@@ -6,7 +6,8 @@ normalised, distinct and without nulls.
 """
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -71,7 +72,8 @@ def label_holder(
             return membership.find(link, ids, key, partners[link].count)
         return intersection.find(link, tables, partners[link].count)
 
-    positions = dict(zip(links, side_by_side(find, links), strict=True))
+    with _small_chunks(links):
+        positions = dict(zip(links, side_by_side(find, links), strict=True))
     shared = {link: positions[link] != intersection.ABSENT for link in links}
     common = np.flatnonzero(np.all(list(shared.values()), axis=0))
     needed = max(min_rows, *(terms.min_rows for terms in partners.values()))
@@ -80,7 +82,8 @@ def label_holder(
     # 6. Name the rows in a fresh order, since files are often sorted by outcome.
     rows = arrange(common[secret_order(len(common))])
     named = {link: RowsToUse(positions=positions[link][rows].astype(np.uint32)) for link in links}
-    side_by_side(lambda link: link.send(named[link]), links)
+    with _small_chunks(links):
+        side_by_side(lambda link: link.send(named[link]), links)
     return Alignment(rows, {link.peer: terms.count for link, terms in partners.items()})
 
 
@@ -95,7 +98,8 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
     if theirs.count > membership.MOST_IDS:
         groups = intersection.group_count(theirs.count)
         listing = in_background(lambda: intersection.make_listing(ids, theirs.hash_key, groups))
-        intersection.answer(link, listing, theirs.count)
+        with _small_chunks([link]):
+            intersection.answer(link, listing, theirs.count)
         order = listing.result().rows.ravel()
     else:
         order = secret_order(len(ids))
@@ -137,6 +141,16 @@ def _explain(ids: pa.Array, shared: dict[Link, int], needed: int) -> NoReturn:
         f"{finding} Check that the id columns name the same people and are written the same way. "
         'Where they differ only in these, give normalise=["case", "punctuation", "zeros"].'
     )
+
+
+@contextmanager
+def _small_chunks(links: list[Link]) -> Iterator[None]:
+    """The relay passes a chunk on only once it has all of it."""
+    for link in links:
+        link.chunk_bytes //= 4
+    yield
+    for link in links:
+        link.chunk_bytes *= 4
 
 
 def _check_size(ids: pa.Array) -> None:
