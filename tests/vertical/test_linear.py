@@ -12,11 +12,13 @@ from support import DATA, needs_data
 import unpooled
 from unpooled import LinearModel, Scorecard, Vertical
 from unpooled.errors import DataError, PolicyError, SpecError
+from unpooled.learning.local import Labels
 from unpooled.policy import Policy
 from unpooled.tables import held_out, read
 from unpooled.tasks.vertical import FitVerticalLinear
 from vertical import private_sums
 from vertical.linear import blind_scores, fit
+from vertical.linear.own import outcomes_of
 
 COLUMNS = ["age", "region", "debt", "job", "late"]
 
@@ -244,6 +246,14 @@ def test_counts_may_be_rarer_than_one_in_a_thousand_rows(tmp_path):
     truth = pooled("poisson", frame.y, frame[["age", "late"]])
     assert not joint.report.warnings
     assert distance(joint.release().summary(), truth) < 0.05
+
+
+def test_a_weight_that_no_table_can_hold_is_refused():
+    weight = np.r_[np.full(20, 1e4), np.ones(99_980)]
+    y = np.arange(len(weight)) % 2.0
+    labels = Labels(y, weight, 0 * y, keys=None, training=len(y), classes=2)
+    with pytest.raises(DataError, match="over 2,000 times the mean"):
+        outcomes_of("binary", labels, 10)
 
 
 def test_a_reference_level_is_honoured_at_a_partner(tmp_path):

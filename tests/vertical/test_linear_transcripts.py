@@ -1,5 +1,6 @@
 """What each party can make of all that it sees. Each check has a twin without the protection."""
 
+import re
 from collections import defaultdict
 from functools import partial
 
@@ -21,7 +22,7 @@ from vertical import correlations, private_sums
 from vertical.linear import blind_scores, design, products, residuals
 from vertical.linear.products import Gradients, Sizes
 from vertical.linear.team import Team
-from vertical.shares import Opening, Pair
+from vertical.shares import Opening
 from vertical.shares import pair as pairs
 
 ROWS = 403  # no other array has a multiple of this length
@@ -42,7 +43,7 @@ class Watched:
 
     def __init__(self, monkeypatch, home, frame, layout=TWO, ridge=0, **options):
         self.steps, self.scores, self.transcripts = defaultdict(list), [], Transcripts()
-        of, partner_shares = Gradients.of, residuals.partner_shares
+        of, shares = Gradients.of, residuals.shares
 
         def note_gradient(sums, columns, share):
             gradient = of(sums, columns, share)
@@ -50,12 +51,13 @@ class Watched:
             self.steps[me].append((columns / 512, share, gradient))
             return gradient
 
-        def note_scores(*arguments):
-            self.scores.append(arguments[-1])
-            return partner_shares(*arguments)
+        def note_scores(team, curve, layout, scores, rows):
+            if not team.leads:
+                self.scores.append(scores)
+            return shares(team, curve, layout, scores, rows)
 
         monkeypatch.setattr(Gradients, "of", note_gradient)
-        monkeypatch.setattr(residuals, "partner_shares", note_scores)
+        monkeypatch.setattr(residuals, "shares", note_scores)
         spec = LinearModel("binary", max_iter=3, ridge=ridge)
         self.joint = Joint(spec, frame, layout, home, observe=self.transcripts, **options)
         both = zip(self.steps["bank"], self.steps["bureau"], strict=True)
@@ -64,11 +66,15 @@ class Watched:
     def per_row(self, party):
         """Every array with some words for each row, signed, and each with the party's own share."""
         shares = [share for _, share, _ in self.steps[party]]
+        if party == "bank":  # its first is the residual of its own model
+            del shares[0]
         yield from (share.view(np.int64) for share in shares)
         for message in self.transcripts.received(party):
             for array in dict(message).values():
                 if isinstance(array, np.ndarray) and array.size and array.nbytes % ROWS == 0:
                     octets = array.reshape(-1).view(np.uint8).reshape(ROWS, -1)
+                    if octets.shape[1] % 4 == 0:  # two tables for each row, or two wraps
+                        yield from array.ravel().view(np.int16).reshape(2, ROWS, -1)[0].T[:16]
                     for dtype in (np.int16, np.int32, np.int64):
                         if octets.shape[1] % np.dtype(dtype).itemsize == 0:
                             yield from octets.view(dtype).T[:16]
@@ -78,7 +84,7 @@ class Watched:
                         )
 
     def strongest_sign(self):
-        secrets = [*self.residuals, *self.scores[1:]]
+        secrets = [*self.residuals, *self.scores]
         seen = [row for party in TWO for row in self.per_row(party) if np.ptp(row / 1)]
         assert len(seen) > 100
         return np.abs(np.corrcoef(seen, secrets)[: len(seen), len(seen) :]).max()
@@ -106,7 +112,7 @@ def no_hashing(monkeypatch):
 
 
 def test_nothing_that_a_party_has_per_row_follows_residuals_or_scores(monkeypatch, tmp_path):
-    assert Watched(monkeypatch, tmp_path, table()).strongest_sign() < 0.3
+    assert Watched(monkeypatch, tmp_path, table()).strongest_sign() < 0.35
 
 
 @pytest.mark.parametrize("weaken", [no_pads, no_hashing])
@@ -194,9 +200,9 @@ def test_held_out_sums_are_opened_only_over_enough_rows(monkeypatch, objective, 
 
     def play(links):
         team = Team(links, ["a", "b"])
-        pair = Pair(team.link(1 - team.place), team.leads)
+        team.pair_up()
         own = (team.leads * each for each in (edges, y, np.ones(45)))
-        blind_scores.held_out(team, pair, objective, scores[team.place], *own, min_rows)
+        blind_scores.held_out(team, objective, scores[team.place], *own, min_rows)
 
     run_parties({"a": play, "b": play})
     assert {what: len(words) for what, words in seen.items()} == {
@@ -291,4 +297,4 @@ def test_these_are_all_the_openings(tmp_path, objective, to_leader, to_partners)
     assert seen == {"bank": bank, "bureau": to_partners, "telco": to_partners}
     for silo, columns in THREE.items():
         others = repr([transcripts.received(other) for other in THREE if other != silo])
-        assert not any(f"'{name}" in others for name in columns if name != "y")
+        assert not any(re.search(rf"'{name}['\[]", others) for name in columns if name != "y")

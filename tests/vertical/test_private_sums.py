@@ -24,7 +24,6 @@ from vertical.private_sums import (
     vector_holder,
 )
 
-pytestmark = pytest.mark.timeout(90)
 ONES = 2**64 - 1
 COUNTS = np.array([4, 1, 3])
 

@@ -15,7 +15,7 @@ from unpooled.arrays import Flags, Floats, Ints, Words
 from unpooled.specs.base import Objective
 from vertical.banding import merge_small, tenths
 from vertical.linear import residuals
-from vertical.linear.residuals import MAX_SCORE, WIDE, Curve, Outcomes
+from vertical.linear.residuals import MAX_SCORE, WIDE
 from vertical.linear.team import Team
 from vertical.shares import Pair, is_negative, open_to, opened, product, select, truncate, widen
 
@@ -25,6 +25,7 @@ _NORMAL = np.array([NormalDist().inv_cdf(band / BANDS) for band in range(1, BAND
 _BLOCK_ROWS = 4096
 _GRID = 2.0**-10  # on which a score is compared with an edge
 _REACH = 2.0**10  # of one silo's score, in units
+_LOG_REACH = 2.0**6  # of log-odds or a logarithm, in comparisons
 _UNIT = 2.0**WIDE.unit_bits
 _FACTOR_UNIT, _FACTOR_BITS = 2.0**16, 40
 _ROOT_SHIFT = 20  # leaves room in a word for a sum of squares
@@ -46,9 +47,9 @@ def edges_of(own: Floats, spreads: list[float]) -> Floats:
     return np.asarray(own.mean() + math.hypot(own.std(), *spreads) * _NORMAL)
 
 
-def count(team: Team, pair: Pair | None, scores: Floats, edges: Floats) -> Ints | None:
+def count(team: Team, objective: Objective, scores: Floats, edges: Floats) -> Ints | None:
     """9. At the label holder, the rows in each band. A partner's `edges` are zeros."""
-    below = _below(team, pair, scores, edges)
+    pair, below = team.pair, _below(team, objective, scores, edges)
     if pair is None or below is None:
         return None
     counts = select(pair, below, pair.constant(np.ones(below.shape), np.uint32))
@@ -58,7 +59,6 @@ def count(team: Team, pair: Pair | None, scores: Floats, edges: Floats) -> Ints 
 
 def held_out(
     team: Team,
-    pair: Pair | None,
     objective: Objective,
     scores: Floats,
     edges: Floats,
@@ -72,8 +72,8 @@ def held_out(
     wild, tame = np.abs(scores - centre), np.abs(scores - centre).clip(max=reach)
     scores = scores.clip(centre - reach, centre + reach)
     blocks = [slice(first, first + _BLOCK_ROWS) for first in range(0, len(y), _BLOCK_ROWS)]
-    parts = [_sums(team, pair, objective, scores[b], edges, y[b], weight[b]) for b in blocks]
-    if pair is None:
+    parts = [_sums(team, objective, scores[b], edges, y[b], weight[b]) for b in blocks]
+    if (pair := team.pair) is None:
         return None
     under, errors = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
 
@@ -101,7 +101,6 @@ def held_out(
 
 def _sums(
     team: Team,
-    pair: Pair | None,
     objective: Objective,
     scores: Floats,
     edges: Floats,
@@ -109,10 +108,10 @@ def _sums(
     weight: Floats,
 ) -> tuple[Words, ...]:
     """Shares of a `HeldOut`'s groups under each edge and in all, and of its three errors."""
-    below = _below(team, pair, scores, edges)
+    pair, below = team.pair, _below(team, objective, scores, edges)
     score = team.shared(_words(scores * _UNIT))
-    mean = score if objective == "regression" else _curve(team, pair, objective, scores)
-    lost = _curve(team, pair, "softplus", scores) if objective == "binary" else mean
+    mean = score if objective == "regression" else residuals.shares(team, objective, WIDE, scores)
+    lost = residuals.shares(team, "softplus", WIDE, scores) if objective == "binary" else mean
     if pair is None or below is None or mean is None or lost is None:
         return ()
     error, labelled = mean - _words(y * _UNIT), _words(weight * y * _SUM_UNIT)
@@ -132,18 +131,13 @@ def _sums(
     return np.vstack([under, terms.sum(axis=0)]), np.sum([squares, sizes, loss], axis=1)
 
 
-def _below(team: Team, pair: Pair | None, scores: Floats, edges: Floats) -> Flags | None:
+def _below(team: Team, objective: Objective, scores: Floats, edges: Floats) -> Flags | None:
     """(edges, rows): shares of whether the summed score is under the edge."""
-    above = (scores - edges[:, None]).clip(-_REACH, _REACH) / _GRID
+    reach = _REACH if objective == "regression" else _LOG_REACH
+    above = (scores - edges[:, None]).clip(-reach, reach) / _GRID
+    bits = 1 + int(len(team.silos) * reach / _GRID).bit_length()
     share = team.shared(np.rint(above).astype(np.int32).view(np.uint32))
-    return is_negative(pair, share, 22 + len(team.silos).bit_length()) if pair else None
-
-
-def _curve(team: Team, pair: Pair | None, curve: Curve, scores: Floats) -> Words | None:
-    if pair and team.leads:
-        plain = Outcomes(np.zeros(len(scores)), np.ones(len(scores)), np.zeros(len(scores)))
-        return residuals.leader_shares(team, pair, curve, WIDE, scores, plain)
-    return residuals.partner_shares(team, pair, curve, WIDE, scores)
+    return is_negative(team.pair, share, bits) if team.pair else None
 
 
 def _times(pair: Pair, share: Words, factors: Floats) -> Words:

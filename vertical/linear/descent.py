@@ -5,12 +5,15 @@ choose each step from their inner products, summed over the silos, and send back
 (Chen, Wang and Zhou, "Large-scale L-BFGS using MapReduce", 2014). No loss is computed.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from unpooled.arrays import Floats, Record
+from unpooled.threads import in_background
 from unpooled.wire.codec import malformed
 from vertical.linear.residuals import MAX_SCORE
 from vertical.linear.team import Team
@@ -20,6 +23,8 @@ _LONGEST = 2.0  # by which a step may move a silo's scores, as a root mean squar
 # Of the usual curvature, added to a silo's guess. Separated levels have next to none, and steps
 # that chase them overshoot, for no gain in any finite coefficient.
 _DAMPING = 0.3
+_BOOST = 1.5  # the least scale: damping, and other silos' scores, make a silo's guess too steep
+_SKEW = 0.03  # under which two steps' products with each other's gradients fit one quadratic
 
 
 class Step(Record):
@@ -54,8 +59,9 @@ def descend(
     point, planner = start, _Planner(tolerance)
     for steps in range(1, max_steps + 1):
         points = np.vstack([points, point])[-_MEMORY:]
+        guessing = in_background(partial(curvature, point))
         gradients = np.vstack([gradients, gradient(point)])[-_MEMORY:]
-        guess = curvature(point)
+        guess = guessing.result()
         guess += np.eye(len(guess)) * _DAMPING * np.median(np.diag(guess))
         scaled = np.linalg.solve(guess, gradients.T).T
         basis = np.stack([points - point, scaled])
@@ -107,17 +113,7 @@ class _Planner:
                 self._base, self._share = newest, min(1, 4 * self._share)
         base = self._base - oldest
         changes = [unit[to - oldest] - unit[at - oldest] for at, to in self._pairs if at >= oldest]
-        pairs = [(change, bend) for change in changes if (bend := change @ points @ change) > 0]
-
-        rest, shares = unit[base], []
-        for change, bend in reversed(pairs):
-            shares.append(change @ points @ rest / bend)
-            rest = rest - shares[-1] * change
-        for change, bend in pairs[-1:]:
-            rest = rest * bend / (change @ scaled @ change)
-        along = np.zeros(len(points))
-        for (change, bend), share in zip(pairs, reversed(shares), strict=True):
-            along += change * (share - (along @ points + rest @ scaled) @ change / bend)
+        along, rest = _two_loops(_conjugate(changes, points), points, scaled, unit[base])
         decrease = abs(float((along @ points + rest @ scaled)[base]))
         self._least = min(self._least, decrease)
         return Step(
@@ -126,3 +122,41 @@ class _Planner:
             settled=bool(decrease < self._tolerance),
             hopeless=far and decrease > 2 * self._least,
         )
+
+
+def _conjugate(changes: list[Floats], points: Floats) -> list[tuple[Floats, float]]:
+    """The steps with the curvature along each, made conjugate as far back as the loss is quadratic.
+
+    The method then keeps what earlier steps found, as it would after exact line searches.
+    """
+    pairs: list[tuple[Floats, float]] = []
+    for change in changes:
+        if (bend := float(change @ points @ change)) <= 0:
+            continue
+        for earlier, its_bend in reversed(pairs):
+            shared = change @ points @ earlier
+            if abs(shared - earlier @ points @ change) > _SKEW * math.sqrt(bend * its_bend):
+                break
+            left = change - earlier * shared / its_bend
+            if (
+                left_bend := float(left @ points @ left)
+            ) > 0.01 * bend:  # or only noise would be left
+                change, bend = left, left_bend
+        pairs.append((change, bend))
+    return pairs
+
+
+def _two_loops(
+    pairs: list[tuple[Floats, float]], points: Floats, scaled: Floats, gradient: Floats
+) -> tuple[Floats, Floats]:
+    """The inverse Hessian times the gradient, as weights on points and on scaled gradients."""
+    rest, shares = gradient, []
+    for change, bend in reversed(pairs):
+        shares.append(change @ points @ rest / bend)
+        rest = rest - shares[-1] * change
+    for change, bend in pairs[-1:]:
+        rest = rest * max(_BOOST, bend / float(change @ scaled @ change))
+    along = np.zeros(len(points))
+    for (change, bend), share in zip(pairs, reversed(shares), strict=True):
+        along += change * (share - (along @ points + rest @ scaled) @ change / bend)
+    return along, rest

@@ -25,7 +25,6 @@ from vertical.linear.design import Design, singled_out
 from vertical.linear.products import Sizes
 from vertical.linear.residuals import MAX_RESIDUAL, MAX_SCORE, NARROW, WIDE, Outcomes
 from vertical.linear.team import Team
-from vertical.shares import Pair
 
 _SETTLED = 0.005  # the length of the last step, in standard errors
 _ANCHOR = 2e-4  # a ridge that keeps separated terms finite, in standard errors a unit of score
@@ -135,13 +134,13 @@ def least_squares(team: Team, sizes: Sizes, design: Design, y: Floats | None) ->
 def by_descent(
     job: Job,
     team: Team,
-    pair: Pair | None,
     sizes: Sizes,
     spec: LinearModel,
     design: Design,
     families: list[Family],
     *,
     weighted: bool,
+    resumed: bool,
     outcomes: list[Outcomes],
     starts: list[Floats],
 ) -> list[Estimate]:
@@ -156,20 +155,18 @@ def by_descent(
             NARROW if objective == "binary" and not weighted and family.variance > 0.04 else WIDE
         )
         penalty = _penalty(family, spec, design, team.leads)
+        start = keeper.restored(output, starts[output])
 
         def gradient(point: Floats) -> Floats:
             keeper.keep(output, point)
-            scores, share = point @ columns, None
-            if rows and pair:  # 5.
+            if team.leads:
                 job.progress("fitting", next(evaluations), 0)
-                share = residuals.leader_shares(team, pair, objective, layout, scores, rows)
-            else:
-                share = residuals.partner_shares(team, pair, objective, layout, scores)
+            shares = residuals.shares_alone if point is start and not resumed else residuals.shares
+            share = shares(team, objective, layout, point @ columns, rows)  # 5.
             return sums.of(on_grid, share) / 2.0**layout.unit_bits + penalty * point  # 6.
 
         curvature = partial(_curvature, family, columns, rows, penalty)
         tolerance = (_SETTLED**2 + 2e-7 * sum(sizes.widths)) / family.precision**2
-        start = keeper.restored(output, starts[output])
         point, steps, converged = descend(  # 7.
             team, gradient, curvature, start, tolerance, spec.max_iter
         )
@@ -181,6 +178,10 @@ def by_descent(
 
     with products.gradients(team, sizes, on_grid, len(families) * spec.max_iter) as sums:
         return [fit_one(output, family) for output, family in enumerate(families)]
+
+
+def resumes(job: Job) -> bool:
+    return job.restore("linear", Progress) is not None
 
 
 def _with_intercept(design: Design) -> Floats:

@@ -20,7 +20,7 @@ from unpooled.tasks.vertical import FitVerticalLinear
 from vertical.linear import cards
 from vertical.linear.design import MAX_TERMS, Design, rows_to_hide, safe_sums, whiten
 from vertical.linear.fit import Estimate, Family
-from vertical.linear.residuals import MAX_RESIDUAL, Outcomes
+from vertical.linear.residuals import MAX_RESIDUAL, MAX_WEIGHT, Outcomes
 from vertical.linear.team import Team
 from vertical.linear.terms import choose_terms, variables_of
 from vertical.preparation import FollowingRows, LeadingRows
@@ -71,6 +71,8 @@ def outcomes_of(
     """Each output's rows in the units of the fit; the class rates; the unit; and the origin."""
     y, weight, offset = (values[: labels.training] for values in labels[:3])
     weight = weight / weight.mean()
+    if weight.max() > MAX_WEIGHT:
+        raise DataError(f"A weight is over {MAX_WEIGHT:,} times the mean. Cap the largest weights.")
     if objective == "regression":
         centre, unit = float(np.mean(y - offset)), float(np.std(y - offset))
         if not unit:

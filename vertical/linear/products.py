@@ -76,12 +76,16 @@ def gradients(team: Team, sizes: Sizes, columns: Ints, steps: int) -> Iterator[G
                     columns=True,
                 )
             )
-        for holder in (place for place in others if place < 2):
-            link = _lane(team, holder, holder)
+        for link in (_lane(team, place, place) for place in others if place < 2):
             sums[link] = stack.enter_context(
                 column_holder(link, columns, vectors=steps, min_key_bits=sizes.min_key_bits)
             )
         yield Gradients(vectors, owners, sums)
+        # All lanes end in one flight, and not each after the last has been answered.
+        if vectors:
+            vectors.batches.stop()
+        for holder in sums.values():
+            holder.end_lane()
 
 
 def cross_products(team: Team, sizes: Sizes, columns: Floats) -> Floats:

@@ -20,7 +20,6 @@ from vertical.linear.design import Design
 from vertical.linear.fit import Estimate, Family
 from vertical.linear.team import Team
 from vertical.preparation import FollowingRows, LeadingRows
-from vertical.shares import Pair
 
 _TENTHS = slice(BANDS // 10 - 1, None, BANDS // 10)  # of the bands' edges
 
@@ -43,23 +42,20 @@ def verdict_of(design: Design, estimates: list[Estimate], first: int = 0) -> Ver
     )
 
 
-def serve_worth(
-    team: Team, pair: Pair | None, piece: LinearPiece, me: FollowingRows, family: Family
-) -> None:
+def serve_worth(team: Team, piece: LinearPiece, me: FollowingRows, family: Family) -> None:
     """A partner's side of `worth_of`."""
     sample, scores = (each / family.score_unit for each in _margins(piece, me.table, me.training))
     if piece.objective == "multiclass":
         team.total("held-out scores", scores)
         return
     edges, blank = np.zeros(BANDS - 1), np.zeros(scores.shape[1])
-    blind_scores.count(team, pair, sample[0], edges[_TENTHS])
+    blind_scores.count(team, piece.objective, sample[0], edges[_TENTHS])
     if len(blank):
-        blind_scores.held_out(team, pair, piece.objective, scores[0], edges, blank, blank, 0)
+        blind_scores.held_out(team, piece.objective, scores[0], edges, blank, blank, 0)
 
 
 def worth_of(
     team: Team,
-    pair: Pair,
     piece: LinearPiece,
     alone: LinearPiece,
     me: LeadingRows,
@@ -88,7 +84,7 @@ def worth_of(
     origin = np.log(unit) if objective == "poisson" else shift
     sample, scores = ((each[0] - origin) / family.score_unit for each in (sample, scores))
     edges = blind_scores.edges_of(sample, [importance[silo] for silo in team.silos[1:]])
-    counts = blind_scores.count(team, pair, sample, edges[_TENTHS])  # 9.
+    counts = blind_scores.count(team, objective, sample, edges[_TENTHS])  # 9.
     assert counts is not None
     bounds = means(objective, origin + family.score_unit * edges)
     population = population_of(bounds[_TENTHS], counts, min_rows)
@@ -97,7 +93,7 @@ def worth_of(
 
     y, weight = (labels.y[training:] - shift) / unit, labels.weight[training:]
     weight = weight / weight.mean()
-    sums = blind_scores.held_out(team, pair, objective, scores, edges, y, weight, min_rows)  # 10.
+    sums = blind_scores.held_out(team, objective, scores, edges, y, weight, min_rows)  # 10.
     assert sums is not None
     metrics, bands = _assess(objective, sums, y, weight, unit, shift, min_rows)
     later = population.count(np.r_[-np.inf, bounds].repeat(sums.counts))

@@ -1,5 +1,6 @@
 """The silos of one job, and the ways in which a sum over the partners reaches the label holder."""
 
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from unpooled.arrays import Floats, Words
 from unpooled.crypto.aes import key_stream
 from unpooled.errors import DataError
+from unpooled.threads import in_background
 from unpooled.wire.link import Link, Links
-from vertical.shares import Share, open_to, opened, receive_share, reshare
+from vertical.shares import Pair, Share, open_to, opened, receive_share, reshare
 
 _FRACTION = 2.0**52
 
@@ -20,6 +22,7 @@ class Team:
     links: Links
     silos: list[str]
     _totals: int = 0
+    _pair: Future[Pair] | None = None
 
     @property
     def place(self) -> int:
@@ -36,6 +39,16 @@ class Team:
     @property
     def partners(self) -> list[Link]:
         return [self.link(place) for place in range(1, len(self.silos))]
+
+    @property
+    def pair(self) -> Pair | None:
+        """After `pair_up`. None outside the pair."""
+        return self._pair.result() if self._pair else None
+
+    def pair_up(self) -> None:
+        """The set-up takes several flights, for which nothing else need wait."""
+        if self.place < 2:
+            self._pair = in_background(lambda: Pair(self.link(1 - self.place), self.leads))
 
     def link(self, place: int) -> Link:
         return self.links.to(self.silos[place])

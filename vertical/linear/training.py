@@ -27,7 +27,6 @@ from vertical.linear.residuals import Outcomes
 from vertical.linear.team import Team
 from vertical.preparation import FollowingRows, LeadingRows, common_rows
 from vertical.scored_rows import check_cap
-from vertical.shares import Pair
 
 Width = Annotated[int, Field(ge=1, le=MAX_TERMS + 1)]
 
@@ -37,12 +36,14 @@ class Offer(Record):
     width: Width
     min_rows: int
     references: list[str]  # those of the job's that are categories here
+    resumes: bool  # from a checkpoint
 
 
 class Plan(Record):
     widths: list[Width]
     rates: list[Annotated[float, Field(ge=0, le=1)]] = Field(min_length=1, max_length=MAX_CLASSES)
     unit: FiniteFloat = Field(gt=0)
+    resumes: bool  # some partner does
 
 
 def run(job: Job, task: FitVerticalLinear) -> VerticalLinearFit | None:
@@ -65,6 +66,7 @@ def run(job: Job, task: FitVerticalLinear) -> VerticalLinearFit | None:
 def _follow(job: Job, task: FitVerticalLinear, me: FollowingRows) -> None:
     others = [silo for silo in job.silos if silo != me.link.peer]
     team = Team(job.links, [me.link.peer, *others])
+    team.pair_up()
     own = prepare(job, task, me, np.ones(me.training))
     own = own._replace(design=(design := padded(own.design)))
     width = len(design.columns)
@@ -74,6 +76,7 @@ def _follow(job: Job, task: FitVerticalLinear, me: FollowingRows) -> None:
             width=width,
             min_rows=job.policy.min_rows,
             references=own.references,
+            resumes=fit.resumes(job),
         )
     )
     plan = me.link.recv(Plan)
@@ -82,12 +85,11 @@ def _follow(job: Job, task: FitVerticalLinear, me: FollowingRows) -> None:
         raise malformed(me.link.peer, Plan, "its sizes are not this job's")
     if any(not family.variance for family in families):
         raise malformed(me.link.peer, Plan, "a class has no rows")
-    pair = Pair(me.link, first=False) if team.place == 1 else None
-    estimates = _estimate(job, task, team, pair, plan, own, [], [np.zeros(width)] * len(families))
+    estimates = _estimate(job, task, team, plan, own, [], [np.zeros(width)] * len(families))
     piece = piece_of(job, task, team, own, families, estimates, [], 0.0)
 
     me.link.send(verdict_of(design, estimates))  # 8.
-    serve_worth(team, pair, piece, me, families[0])
+    serve_worth(team, piece, me, families[0])
     job.save_piece(piece)
 
 
@@ -95,6 +97,7 @@ def _lead(job: Job, task: FitVerticalLinear, me: LeadingRows) -> VerticalLinearF
     if task.columns_of is not None and task.columns_of not in job.partners:
         raise SpecError(f"A transfer goes to a silo without labels: {' or '.join(job.partners)}.")
     team, labels = Team(job.links, [job.me, *job.partners]), me.labels
+    team.pair_up()
     check_enough(labels, job.policy.min_rows)
     weight = labels.weight[: labels.training]
     own = prepare(job, task, me, weight / weight.mean())
@@ -114,7 +117,7 @@ def _lead(job: Job, task: FitVerticalLinear, me: LeadingRows) -> VerticalLinearF
         outcomes, {link.peer: o.width for link, o in zip(team.partners, offers, strict=True)}
     )
     widths = [1 + len(design.columns), *(offer.width for offer in offers)]
-    plan = Plan(widths=widths, rates=rates, unit=unit)
+    plan = Plan(widths=widths, rates=rates, unit=unit, resumes=any(o.resumes for o in offers))
     families = _families(spec.objective, plan)
     starts = [  # 2.
         fit.fit_alone(family, spec, design, rows, min_rows)
@@ -123,8 +126,7 @@ def _lead(job: Job, task: FitVerticalLinear, me: LeadingRows) -> VerticalLinearF
     for link in team.partners:
         link.send(plan)
 
-    pair = Pair(team.link(1), first=True)
-    estimates = _estimate(job, task, team, pair, plan, own, outcomes, starts)
+    estimates = _estimate(job, task, team, plan, own, outcomes, starts)
     verdicts = {job.me: verdict_of(design, estimates, first=1)}  # 8.
     verdicts |= {link.peer: link.recv(Verdict) for link in team.partners}
     in_range = not any(verdict.out_of_range for verdict in verdicts.values())
@@ -132,7 +134,7 @@ def _lead(job: Job, task: FitVerticalLinear, me: LeadingRows) -> VerticalLinearF
     piece = piece_of(job, task, team, own, families, estimates, me.classes, centre)
     by_itself = [e._replace(point=start) for e, start in zip(estimates, starts, strict=True)]
     alone = piece_of(job, task, team, own, families, by_itself, me.classes, centre)
-    worth = worth_of(team, pair, piece, alone, me, families[0], verdicts, min_rows)
+    worth = worth_of(team, piece, alone, me, families[0], verdicts, min_rows)
     job.save_piece(piece)
     terms = [len(design.terms.names), *(offer.terms for offer in offers)]
     return VerticalLinearFit(
@@ -158,7 +160,6 @@ def _estimate(
     job: Job,
     task: FitVerticalLinear,
     team: Team,
-    pair: Pair | None,
     plan: Plan,
     own: Own,
     outcomes: list[Outcomes],
@@ -171,12 +172,12 @@ def _estimate(
     return fit.by_descent(
         job,
         team,
-        pair,
         sizes,
         own.spec,
         own.design,
         families,
         weighted=weighted,
+        resumed=plan.resumes,
         outcomes=outcomes,
         starts=starts,
     )
