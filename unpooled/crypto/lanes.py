@@ -5,6 +5,7 @@ A number is two base-m digits, a + b·m. If a·c + q·m = u·R is the usual Mont
     (a + b·m)(c + d·m) / R = u + m·(a·d + b·c − q) / R   (mod m²),
 
 which takes five digit-by-digit products where a modulus of twice the length takes eight.
+A factor that is *split*, as c·(1 + t·m), takes four: the t are added up, and multiplied in once.
 Digits may exceed m a little. They are cut into limbs, and multiplied a tile of limbs at a time,
 in registers, with one number in each lane of a vector.
 
@@ -155,6 +156,11 @@ def _double(emit: _Emitter, sums: list[Any]) -> list[Any]:
 
 
 @_instruction
+def _sum(emit: _Emitter, x: Any, y: Any) -> list[Any]:
+    return emit.add(emit.load(x), emit.load(y))
+
+
+@_instruction
 def _add_difference(emit: _Emitter, sums: list[Any], x: Any, y: Any) -> list[Any]:
     return emit.add(sums, list(map(emit.ir.sub, emit.load(x), emit.load(y))))
 
@@ -206,10 +212,10 @@ def _prefetch(emit: _Emitter, word: Any) -> None:
 
 
 @kernel
-def _multiply(work: Words, size: int, squaring: bool) -> None:
+def _multiply(work: Words, size: int, squaring: bool, with_d: bool) -> None:
     """(a, b) ← (a, b)·(c, d) / R, or its own square. `work` holds digits of `size` words each."""
     a, b, c, d, q, r = 0, size, 2 * size, 3 * size, 4 * size, 5 * size
-    modulus, offset, inverse = 6 * size, 7 * size, 8 * size
+    modulus, offset, inverse = 6 * size, 7 * size, 10 * size
     tile = TILE * LANES
     low_carry = high_carry = _zero()
     for k in range(0, 2 * size, tile):
@@ -241,7 +247,8 @@ def _multiply(work: Words, size: int, squaring: bool) -> None:
             sums = _double(sums)
         else:
             for i in range(first, end, tile):
-                sums = _add_product(sums, (work, a + i), (work, d + k - i))
+                if with_d:
+                    sums = _add_product(sums, (work, a + i), (work, d + k - i))
                 sums = _add_product(sums, (work, b + i), (work, c + k - i))
         for i in range(first, min(k, size), tile):
             sums = _add_product(sums, (work, r + i), (work, modulus + k - i))
@@ -255,18 +262,30 @@ def _multiply(work: Words, size: int, squaring: bool) -> None:
 
 
 @kernel
-def multiply_rows(values: Words, at: Ints, table: Words, picks: Ints, constants: Words) -> None:
+def _add(work: Words, size: int, total: int, term: int) -> None:
+    """To the digit that starts at `total`, the one that starts at `term`."""
+    carry = _zero()
+    for k in range(0, size, TILE * LANES):
+        carry = _store_tile(_sum((work, total + k), (work, term + k)), carry, (work, total + k))
+
+
+@kernel
+def multiply_rows(
+    values: Words, at: Ints, table: Words, picks: Ints, constants: Words, split: bool
+) -> None:
     """Multiply values[at[i]] by table[picks[i, 0]], then by table[picks[i, 1]], and so on.
 
     A column of SQUARE in `picks` squares it. Any LANES entries of `at` in a row must differ.
-    `constants` holds the modulus m, a multiple of m with no limb below LIMB_MASK, and −1/m.
+    `constants` holds the modulus m, a multiple of m with no limb below LIMB_MASK, R, and −1/m.
+    If `split`, the rows of `values` and `table` hold c and t·R, and the results are as ever.
     """
     width, (count, steps) = values.shape[1], picks.shape
     size = width // 2 * LANES
-    work = np.empty(8 * size + LANES + 8, np.uint64)
+    work = np.empty(11 * size + LANES + 8, np.uint64)
     work = work[-np.int64(work.ctypes.data) % 64 // 8 :]  # on a cache line
     for i in range(len(constants) * LANES):
         work[6 * size + i] = constants[i // LANES]
+    b, c, d, one, t = size, 2 * size, 3 * size, 8 * size, 10 * size + LANES
     targets, sources = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
 
     for first in range(0, count, LANES):
@@ -279,6 +298,9 @@ def multiply_rows(values: Words, at: Ints, table: Words, picks: Ints, constants:
         for block in range(0, width, LANES):
             limb = min(block, width - LANES)
             _rows_to_lanes((work, limb * LANES), (values, limb), (targets, 0))
+        if split:
+            for i in range(size):
+                work[t + i], work[b + i] = work[b + i], 0
 
         for step in range(steps):
             squaring = picks[first, step] == SQUARE
@@ -287,12 +309,19 @@ def multiply_rows(values: Words, at: Ints, table: Words, picks: Ints, constants:
                     sources[lane] = picks[min(first + lane, count - 1), step] * width
                 for block in range(0, width, LANES):
                     limb = min(block, width - LANES)
-                    _rows_to_lanes((work, 2 * size + limb * LANES), (table, limb), (sources, 0))
+                    _rows_to_lanes((work, c + limb * LANES), (table, limb), (sources, 0))
             if step + 1 < steps and picks[first, step + 1] != SQUARE:
                 for item in range(first, min(first + LANES, count)):
                     for limb in range(0, width + 7, 8):
                         _prefetch((table, picks[item, step + 1] * width + limb))
-            _multiply(work, size, squaring)
+            _multiply(work, size, squaring, not split)
+            if split:
+                _add(work, size, t, t if squaring else d)
+        if split:
+            for i in range(2 * size):
+                work[c + i] = work[one + i]
+            _add(work, size, d, t)
+            _multiply(work, size, np.bool_(False), split)
 
         for block in range(0, width, LANES):
             limb = min(block, width - LANES)

@@ -1,5 +1,6 @@
 """Arithmetic mod m² on whole arrays of numbers, with no Python integer per number."""
 
+import math
 import secrets
 from collections.abc import Iterable, Sequence
 from itertools import product
@@ -12,10 +13,11 @@ from unpooled.crypto.lanes import LIMB_BITS, LIMB_MASK, SQUARE, TILE, multiply_r
 from unpooled.crypto.limbs import join, reduce_digits, split, to_words
 from unpooled.threads import on_cores
 
-_HEADROOM_BITS = 8  # lets digits run to several times m between reductions
+_HEADROOM_BITS = 16  # lets digits run well past m: furthest in the comb's sums of split factors
 _WINDOW_BITS = 5
 _MAX_TABLE_BYTES = 200 << 20
-_ENTRY_COST = 6  # in multiplications: one, and the first touch of its memory
+_SPLIT_ROWS = 1024  # at a time, in cache
+_ENTRY_COST = 10  # in multiplications: three, and the first touch of its memory
 
 
 class Ring:
@@ -33,10 +35,10 @@ class Ring:
         digits = to_words([modulus, (1 - self.radix) % modulus], self.words)
         self._modulus, offset = split(digits, LIMB_BITS, self.limbs)
         inverse = np.array([-pow(modulus, -1, LIMB_MASK + 1) & LIMB_MASK], np.uint64)
-        self._constants = np.concatenate([self._modulus, offset + LIMB_MASK, inverse])
         self._unit, self._one, self._r_squared = np.vsplit(
             self.numbers([1, self.radix, self.radix**2]), 3
         )
+        self._constants = np.concatenate([self._modulus, offset + LIMB_MASK, *self._one, inverse])
         self.row_bytes = self._one.nbytes
 
     def numbers(self, integers: Iterable[int]) -> Words:
@@ -65,11 +67,13 @@ class Ring:
         reduce_digits(values, self._modulus, LIMB_BITS)
         return values
 
-    def multiply_at(self, values: Words, at: Ints, table: Words, picks: Ints) -> None:
+    def multiply_at(
+        self, values: Words, at: Ints, table: Words, picks: Ints, split: bool = False
+    ) -> None:
         """In place: see `multiply_rows`, which checks no index."""
         if not all(a.flags.c_contiguous and a.shape[1] == 2 * self.limbs for a in (values, table)):
             raise ValueError("expected contiguous numbers of this ring")
-        multiply_rows(values, at, table, np.ascontiguousarray(picks), self._constants)
+        multiply_rows(values, at, table, np.ascontiguousarray(picks), self._constants, split)
 
     def multiply(self, values: Words, factors: Words) -> Words:
         """Row by row, or all by one factor. Overwrites `values`."""
@@ -85,10 +89,10 @@ class Ring:
         """Overwrites `residues`."""
         return self.multiply(residues, self._unit)
 
-    def products(self, table: Words, picks: Ints) -> Words:
+    def products(self, table: Words, picks: Ints, split: bool = False) -> Words:
         """For each row of `picks`, the product of the residues that it names."""
         values: Words = table[picks[:, 0]]
-        self.multiply_at(values, np.arange(len(values)), table, picks[:, 1:])
+        self.multiply_at(values, np.arange(len(values)), table, picks[:, 1:], split)
         return values
 
     def combine(self, digits: Sequence[Words], weights: Words) -> Words:
@@ -130,7 +134,7 @@ class RandomPowers:
             return too_large, _ENTRY_COST * entries + count * rounds * (tables(rounds, teeth) + 1)
 
         self._rings, self._bits = rings, bits
-        self._rounds, self._teeth = min(product((1, 2, 4, 8, 16, 32), range(1, 17)), key=cost)
+        self._rounds, self._teeth = min(product((1, 2, 4, 8), range(2, 17)), key=cost)
         self._table_count = tables(self._rounds, self._teeth)
         self._tables = on_cores(lambda ring: self._tabulate(ring, base), rings)
 
@@ -144,12 +148,15 @@ class RandomPowers:
         picks[:, :, :-1] = entries + (np.arange(self._table_count) << self._teeth)
         steps = _in_turn(picks)[:, :-1]
         return [
-            ring.products(table, steps)
+            ring.products(table, steps, split=True)
             for ring, table in zip(self._rings, self._tables, strict=True)
         ]
 
     def _tabulate(self, ring: Ring, base: int) -> Words:
-        """Entry e of table t: the product of base^(2^(rounds·(t·teeth + i))) over e's bits i."""
+        """Entry e of table t: the product of base^(2^(rounds·(t·teeth + i))) over e's bits i.
+
+        The entries are split.
+        """
         powers = [base]
         while len(powers) < self._bits // self._rounds:
             powers.append(int(gmpy2.powmod(powers[-1], 1 << self._rounds, ring.square)))
@@ -162,7 +169,24 @@ class RandomPowers:
                 table[start + (1 << bit) : start + (2 << bit)] = table[start : start + (1 << bit)]
             at = rows[:, 1 << bit : 2 << bit].flatten()
             ring.multiply_at(table, at, factors, (at[:, None] >> self._teeth) * self._teeth + bit)
+        self._split(ring, table, powers)
         return table
+
+    def _split(self, ring: Ring, table: Words, powers: list[int]) -> None:
+        """From c + d·m to c·(1 + t·m), where t = d/c.
+
+        1/c is the entry of the other bits, over the product of all that table's `powers`.
+        """
+        teeth, limbs = self._teeth, ring.limbs
+        wholes = (math.prod(powers[at : at + teeth]) for at in range(0, len(powers), teeth))
+        inverses = ring.residues(int(gmpy2.invert(whole, ring.modulus)) for whole in wholes)
+        for start in range(0, len(table), _SPLIT_ROWS):
+            entries = table[start : start + _SPLIT_ROWS]
+            ratios, rows = np.zeros_like(entries), np.arange(len(entries))
+            ratios[:, :limbs], at = entries[:, limbs:], start + rows[:, None]
+            ring.multiply_at(ratios, rows, table, at ^ (1 << teeth) - 1)
+            ring.multiply_at(ratios, rows, inverses, at >> teeth)
+            entries[:, limbs:] = ratios[:, :limbs]
 
 
 def _in_turn(picks: Ints) -> Ints:
