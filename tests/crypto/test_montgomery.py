@@ -86,6 +86,17 @@ def test_the_comb_covers_every_exponent_bit_once(monkeypatch, bits, count):
     assert exponents(1) == [2**bits - 1]
 
 
+@pytest.mark.parametrize("bits", SIZES)
+def test_the_comb_matches_gmpy2_where_its_sums_are_longest(monkeypatch, bits):
+    monkeypatch.setattr(montgomery, "_ENTRY_COST", 10**9)  # the most rounds and tables
+    monkeypatch.setattr(montgomery.secrets, "token_bytes", lambda size: b"\xff" * size)
+    ring, length = rings(bits)[0], bits + 128
+    base = gmpy2.next_prime(2**70) ** 150 % ring.square
+    (found,) = RandomPowers([ring], int(base), length, 1).draw(1)
+    expected = gmpy2.powmod(base, 2**length - 1, ring.square)
+    assert integers(ring, ring.from_residues(found)) == [expected]
+
+
 @pytest.mark.parametrize("stride", [26, 52, 64, 65, 127, 129])
 def test_fields_are_cut_and_joined_as_by_shifts(stride):
     number, count = random.Random(stride).getrandbits(2048), -(-2048 // stride)

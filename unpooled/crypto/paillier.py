@@ -28,6 +28,7 @@ from unpooled.threads import CORES, on_cores
 KEY_BITS = (2048, 3072, 4096)
 _BLINDING_BITS = 64 + 64  # a sum of up to 2⁶⁴ exponents, then 64 bits to drown it
 _SLICE_ROWS = 512  # so that the steps between kernels stay in cache
+_ENCRYPTION_ROWS = 1024  # its steps are many, and its tables in no cache anyway
 _DECRYPTION_ROWS = 128  # each has a table of its own powers
 
 
@@ -200,7 +201,7 @@ class Encryptor:
             digits[:, 0, 0], digits[:, 1] = 1, plaintexts[rows]
             return ring.to_digits(ring.multiply(self._noise(len(digits)), ring.from_digits(digits)))
 
-        digits = _by_slices(encrypt_slice, len(plaintexts))
+        digits = _by_slices(encrypt_slice, len(plaintexts), _ENCRYPTION_ROWS)
         return Ciphertexts(key_id=self._public.id, digits=digits)
 
     def _noise(self, count: int) -> Words:
