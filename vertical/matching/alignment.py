@@ -6,8 +6,7 @@ normalised, distinct and without nulls.
 """
 
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -72,8 +71,7 @@ def label_holder(
             return membership.find(link, ids, key, partners[link].count)
         return intersection.find(link, tables, partners[link].count)
 
-    with _small_chunks(links):
-        positions = dict(zip(links, side_by_side(find, links), strict=True))
+    positions = dict(zip(links, side_by_side(find, links), strict=True))
     shared = {link: positions[link] != intersection.ABSENT for link in links}
     common = np.flatnonzero(np.all(list(shared.values()), axis=0))
     needed = max(min_rows, *(terms.min_rows for terms in partners.values()))
@@ -81,9 +79,13 @@ def label_holder(
         _explain(ids, {link: int(shared[link].sum()) for link in links}, needed)
     # 6. Name the rows in a fresh order, since files are often sorted by outcome.
     rows = arrange(common[secret_order(len(common))])
-    named = {link: RowsToUse(positions=positions[link][rows].astype(np.uint32)) for link in links}
-    with _small_chunks(links):
-        side_by_side(lambda link: link.send(named[link]), links)
+
+    def name_rows(link: Link) -> None:
+        link.chunk_bytes //= 4  # the relay passes on only whole ones, and nothing else is under way
+        link.send(RowsToUse(positions=positions[link][rows].astype(np.uint32)))
+        link.chunk_bytes *= 4
+
+    side_by_side(name_rows, links)
     return Alignment(rows, {link.peer: terms.count for link, terms in partners.items()})
 
 
@@ -98,8 +100,7 @@ def partner(link: Link, ids: pa.Array, *, min_rows: int) -> Ints:
     if theirs.count > membership.MOST_IDS:
         groups = intersection.group_count(theirs.count)
         listing = in_background(lambda: intersection.make_listing(ids, theirs.hash_key, groups))
-        with _small_chunks([link]):
-            intersection.answer(link, listing, theirs.count)
+        intersection.answer(link, listing, theirs.count)
         order = listing.result().rows.ravel()
     else:
         order = secret_order(len(ids))
@@ -141,16 +142,6 @@ def _explain(ids: pa.Array, shared: dict[Link, int], needed: int) -> NoReturn:
         f"{finding} Check that the id columns name the same people and are written the same way. "
         'Where they differ only in these, give normalise=["case", "punctuation", "zeros"].'
     )
-
-
-@contextmanager
-def _small_chunks(links: list[Link]) -> Iterator[None]:
-    """The relay passes a chunk on only once it has all of it."""
-    for link in links:
-        link.chunk_bytes //= 4
-    yield
-    for link in links:
-        link.chunk_bytes *= 4
 
 
 def _check_size(ids: pa.Array) -> None:

@@ -74,8 +74,8 @@ def make_tables(ids: pa.Array, key: bytes) -> Tables:
     rows = np.empty((groups, cuckoo.TABLES, size), np.int64)
     members = np.split(group.argsort(kind="stable"), np.bincount(group, minlength=groups).cumsum())
     for tables, own in zip(rows, members, strict=False):
-        items = cuckoo.place(cuckoo.candidates(hashes[own, _CODE_WORDS:], size), size)
-        tables[:] = np.append(own, cuckoo.EMPTY)[items]
+        bins = cuckoo.candidates(hashes.take(own, axis=0)[:, _CODE_WORDS:], size)
+        np.append(own, cuckoo.EMPTY).take(cuckoo.place(bins, size), out=tables, mode="wrap")
     return Tables(rows, hashes)
 
 
