@@ -37,15 +37,11 @@ class _Upload:
                 self._queue.append(message)
                 self._changed.notify_all()
                 return
-        self._wait()
+        self.wait()
         raise StoppedError("The job has ended.")
 
-    def close(self) -> None:
-        """Returns once the coordinator has everything."""
-        self.put(None)
-        self._wait()
-
-    def _wait(self) -> None:
+    def wait(self) -> None:
+        """After a `put` of None, this returns once the coordinator has everything."""
         with self._connection.errors():
             self.call.result()
 
@@ -99,10 +95,13 @@ class RemoteSeat:
         last = self._upload("Finish")
         last.put(pb.Chunk(pipe=pb.Pipe(attempt=self._attempt), total=len(outcome)))
         for upload in earlier:
-            upload.close()
+            upload.put(None)
         for chunk in chunks([memoryview(outcome)]):
             last.put(pb.Chunk(data=chunk))
-        last.close()
+        for upload in earlier:
+            upload.wait()
+        last.put(None)
+        last.wait()
 
     def stop(self, state: State, reasons: Mapping[str, bytes]) -> None:
         ending = pb.Ending(attempt=self._attempt, state=state, reasons=reasons)

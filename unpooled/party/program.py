@@ -110,7 +110,8 @@ def finishing() -> Iterator[None]:
 def _reuse_freed_memory() -> None:
     """glibc maps and unmaps each megabyte chunk afresh, which costs a job a fifth of its time."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # see mallopt(3)
+        trim_threshold, top_pad, mmap_threshold, arena_max = -1, -2, -3, -8  # see mallopt(3)
+        ctypes.CDLL(None).mallopt(arena_max, 1)  # or each thread hoards what it frees
         for setting, megabytes in ((trim_threshold, 64), (top_pad, 16), (mmap_threshold, 16)):
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
 
