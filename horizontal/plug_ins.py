@@ -35,5 +35,5 @@ def load(name: str) -> Algorithm:
 
 def drive(algorithm: Algorithm, silos: Silos, task: RunPlugIn) -> PlugInResult:
     arguments = arguments_of(algorithm.drive, Spec)(**task.arguments)
-    value = algorithm.drive(silos, **dict(arguments))
+    value = algorithm.drive(silos, **vars(arguments))
     return PlugInResult(value=to_jsonable_python(value, fallback=lambda array: array.tolist()))

@@ -78,7 +78,7 @@ class Worker:
         if summed or call.roster:
             self._check_roster(call)
         arguments, _ = decode(iter([call.arguments.tobytes()]), step.arguments, "The driver")
-        result = step.function(site, **dict(arguments))
+        result = step.function(site, **vars(arguments))
         if summed and not self._remembered:
             roster.remember(site.job, site.data)
             self._remembered = True

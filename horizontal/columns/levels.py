@@ -1,12 +1,11 @@
 """The common levels of columns, without anyone learning a rare one or who holds which.
 
 1. Silos count their rows by the leading bits of each level's tag. The driver splits the ranges
-   that hold `min_rows` rows, until each is seen to hold one level alone.
+   that hold `min_rows` rows, down to the last bit.
 2. Each silo sends its count times the letters of those levels. The total, divided by the known
    count, spells the level.
 """
 
-import secrets
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +16,7 @@ import numpy as np
 from horizontal.columns.tags import tags
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import each, whole_silo
-from unpooled.arrays import Ints, Words
+from unpooled.arrays import Ints
 from unpooled.errors import StoppedError
 from unpooled.tables.cells import NO_NUMBER
 from unpooled.tables.column import Column
@@ -28,14 +27,12 @@ _MOST = MAX_LEVELS + len(NO_NUMBER)  # some may turn out to mean missing
 _KEY_BITS = 48  # of a tag, below its column's number
 _WAYS = 16
 _SHORT = 16  # bytes; longer levels take another round
-_COLLISION = "Two levels drew the same random tag. Run the job again."
 
 
 class _Held(NamedTuple):
     """A silo's levels, in the order of their keys."""
 
     keys: Ints
-    tags: Words
     rows: Ints
     words: list[bytes]
 
@@ -48,43 +45,44 @@ def common_levels(
     if not found:
         return []
     silos.broadcast(_tag, list(names), list(as_written))
-    start, end, rows = _single_levels(silos, len(found))
-    columns = start >> _KEY_BITS
+    keys, rows = _common_keys(silos, len(found))
+    columns = keys >> _KEY_BITS
     least = [np.sort(rows[columns == column])[-_MOST:][:1].sum() for column in range(len(found))]
     kept = rows >= np.array(least)[columns]
-    words = _spell(silos, start[kept], end[kept], rows[kept], np.full(kept.sum(), _SHORT))
+    words = _spell(silos, keys[kept], rows[kept], np.full(kept.sum(), _SHORT))
     for fewer, word, column in sorted(zip(-rows[kept], words, columns[kept], strict=True)):
         found[column][word] = -int(fewer)
     return found
 
 
-def _single_levels(silos: Silos, columns: int) -> Ints:
-    """1. The start, the end and the rows of each range of keys that is one common level's."""
-    start, width, found = np.arange(columns) << _KEY_BITS, 1 << _KEY_BITS, []
-    while len(start):
-        if not width:
-            raise StoppedError(_COLLISION)
-        counts, (r, rx, s, sx) = silos.sum(_count, start, width)
-        single, rows = r * sx == s * rx, counts.sum(axis=1)
-        found.append(np.array([start, start + width, rows])[:, single & (rows >= silos.min_rows)])
-        mixed, part = np.nonzero((counts >= silos.min_rows) & ~single[:, None])
+def _common_keys(silos: Silos, columns: int) -> tuple[Ints, Ints]:
+    """1. With their rows.
+
+    A sum that showed early that a range holds one level would save rounds. But a silo that
+    colludes with the driver could subtract its own part from it, and find a rare level's tag.
+    """
+    start, width = np.arange(columns) << _KEY_BITS, 1 << _KEY_BITS
+    while True:
         width //= _WAYS
-        start = start[mixed] + part * width
-    return np.hstack(found)
+        counts = silos.sum(_count, start, width)
+        cell, part = np.nonzero(counts >= silos.min_rows)
+        start = start[cell] + part * width
+        if width == 1 or not len(start):
+            return start, counts[cell, part]
 
 
-def _spell(silos: Silos, start: Ints, end: Ints, rows: Ints, room: Ints) -> list[str]:
+def _spell(silos: Silos, keys: Ints, rows: Ints, room: Ints) -> list[str]:
     """2. With so much `room` for each level, or else again with enough."""
-    lengths, letters = silos.sum(_letters, start, end, room)
+    lengths, letters = silos.sum(_letters, keys, room)
     if ((lengths := _divide(lengths, rows)) > room).any():
-        return _spell(silos, start, end, rows, lengths)
+        return _spell(silos, keys, rows, lengths)
     words = np.split(_divide(letters, rows.repeat(room)).astype(np.uint8), room.cumsum())
     return [word[:length].tobytes().decode() for word, length in zip(words, lengths, strict=False)]
 
 
 def _divide(totals: Ints, counts: Ints) -> Ints:
     if (totals % counts).any():
-        raise StoppedError(_COLLISION)
+        raise StoppedError("Two levels drew the same random tag. Run the job again.")
     return totals // counts
 
 
@@ -95,12 +93,12 @@ def _tag(site: Site, names: list[str], as_written: list[str]) -> None:
     for found in each(site, partial(_count_levels, names, as_written)):
         for number, counts in enumerate(found):
             held.update({(number, level): count for level, count in counts.items()})
-    tagged = tags(site, [f"{number} {level}" for number, level in held]).view(np.uint64)
+    tagged = tags(site, [f"{number} {level}" for number, level in held]).view(np.int64)
     columns = np.array([number for number, _ in held], np.int64)
-    keys = columns << _KEY_BITS | tagged.view(np.int64) % (1 << _KEY_BITS)
+    keys = columns << _KEY_BITS | tagged % (1 << _KEY_BITS)
     order, words = keys.argsort(), [level.encode() for _, level in held]
     rows = np.fromiter(held.values(), np.int64)[order]
-    site.state.levels = _Held(keys[order], tagged[order], rows, [words[at] for at in order])
+    site.state.levels = _Held(keys[order], rows, [words[at] for at in order])
 
 
 def _count_levels(names: list[str], as_written: list[str], part: Site) -> list[dict[str, int]]:
@@ -119,26 +117,19 @@ def _count_levels(names: list[str], as_written: list[str], part: Site) -> list[d
 
 @STEPS.step
 @whole_silo
-def _count(site: Site, start: Ints, width: int) -> tuple[Ints, Words]:
-    """For each range: the rows in each sixteenth, and Σr, Σrx, Σs, Σsx over its levels' tags x.
-
-    r and s are secret random words, so Σr · Σsx = Σs · Σrx only if all silos' x are the same.
-    With counts in their place, the totals would give a rare level's tag away.
-    """
+def _count(site: Site, start: Ints, width: int) -> Ints:
+    """From each start, the rows in sixteen ranges of that width."""
     held: _Held = site.state.levels
-    bounds = held.keys.searchsorted(start[:, None] + np.arange(_WAYS + 1) * width // _WAYS)
-    r, s = np.frombuffer(secrets.token_bytes(16 * len(held.keys)), np.uint64).reshape(2, -1)
-    before = np.pad([r, r * held.tags, s, s * held.tags], ((0, 0), (1, 0))).cumsum(axis=1)
-    counts = np.diff(np.append(0, held.rows.cumsum())[bounds])
-    return counts, before[:, bounds[:, -1]] - before[:, bounds[:, 0]]
+    bounds = held.keys.searchsorted(start[:, None] + np.arange(_WAYS + 1) * width)
+    return np.diff(np.append(0, held.rows.cumsum())[bounds])
 
 
 @STEPS.step
 @whole_silo
-def _letters(site: Site, start: Ints, end: Ints, room: Ints) -> tuple[Ints, Ints]:
-    """The length and the first letters of its level in each range, times that level's rows."""
+def _letters(site: Site, keys: Ints, room: Ints) -> tuple[Ints, Ints]:
+    """The length and the first letters of its level of each key, times that level's rows."""
     held: _Held = site.state.levels
-    first, beyond = held.keys.searchsorted([start, end])
+    first, beyond = held.keys.searchsorted([keys, keys + 1])
     words = [held.words[at] if at < to else b"" for at, to in zip(first, beyond, strict=True)]
     rows = np.append(held.rows, 0)[np.where(first < beyond, first, -1)]
     padded = b"".join(word.ljust(size)[:size] for word, size in zip(words, room, strict=True))

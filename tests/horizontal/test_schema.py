@@ -183,30 +183,10 @@ def test_the_driver_learns_no_rare_level(aggregation, driver, protected, monkeyp
     assert "TagKey" in {type(message).__name__ for message in seen.received("c")}
 
 
-def test_two_classes_take_a_few_rounds_and_long_ones_are_spelt_whole():
-    words, seen = ["é" * 8 + "x" * 30, "é" * 8], Transcripts()
+def test_long_classes_are_spelt_whole():
+    words = ["é" * 8 + "x" * 30, "é" * 8]
     tables = {silo: table.assign(y=words * 30) for silo, table in clinics().items()}
-    assert agree(tables, observe=seen, exclude=["ward"]).schema.classes == words[::-1]
-    # A ninth needs two tags to share 28 bits.
-    assert sum(str(call.step).endswith("._count") for call in seen.received("b", Call)) <= 8
-
-
-def test_a_range_of_two_levels_is_told_from_one_of_one_by_random_words():
-    frames = {"a": ["flu"] * 20, "b": ["flu"] * 20, "c": ["leprosy"]}
-    tables = {
-        silo: pd.DataFrame(
-            {"mixed": cells, "same": "flu", "local": ["flu", "gout"] * 10 if silo == "a" else "flu"}
-        )
-        for silo, cells in frames.items()
-    }
-
-    def driver(silos):
-        silos.broadcast(levels._tag, list(tables["a"]), [])
-        return [silos.sum(levels._count, np.arange(3) << 48, 1 << 48)[1] for _ in range(2)]
-
-    (r, rx, s, sx), again = drive(STEPS, driver, tables)
-    assert (r * sx == s * rx).tolist() == [False, True, False]
-    assert not np.isin(again, [r, rx, s, sx]).any()
+    assert agree(tables, exclude=["ward"]).schema.classes == words[::-1]
 
 
 def test_levels_that_draw_one_tag_stop_the_job(monkeypatch):

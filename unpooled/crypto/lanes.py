@@ -321,7 +321,7 @@ def multiply_rows(
             for i in range(2 * size):
                 work[c + i] = work[one + i]
             _add(work, size, d, t)
-            _multiply(work, size, np.bool_(False), split)
+            _multiply(work, size, False, True)
 
         for block in range(0, width, LANES):
             limb = min(block, width - LANES)
