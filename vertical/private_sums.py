@@ -30,7 +30,7 @@ from unpooled.crypto.paillier import (
 from unpooled.crypto.spread import SpreadBins, SpreadColumns, SpreadEncryptor
 from unpooled.errors import DataError, PolicyError
 from unpooled.learning.histograms import run_sums
-from unpooled.threads import side_by_side
+from unpooled.threads import in_background, side_by_side
 from unpooled.wire.codec import malformed
 from unpooled.wire.link import Link
 from vertical.batches import Batches
@@ -288,9 +288,12 @@ class BinHolder:
 
     def sum_pads(self) -> None:
         batches, slots, rows = self.batches, self._slots, self._table.rows
-        receiver = ot.Receiver(self._link.lane(_CARRY_LANE))
+        # Pads travel only while they are read, so they must not wait for these two.
+        receiver = in_background(partial(ot.Receiver, self._link.lane(_CARRY_LANE)))
+        blinder = in_background(
+            partial(Encryptor, self._key, batches.likely * self._cells, blinding=True)
+        )
         sums = self._table.encrypted(self._key)
-        blinder = Encryptor(self._key, batches.likely * self._cells, blinding=True)
         # What brings a cell's sum of pads to the middle of a slot's lower half.
         levels = [(1 << slots.bits - 2) - (total << 63) for total in self._table.weights.tolist()]
         summed, pieces = 0, []
@@ -310,12 +313,14 @@ class BinHolder:
             sums.add(start, block)
             if start + size == rows:  # 3.
                 masks = slots.masks(self._cells)
-                added = blinder.encrypt(slots.add_to_each(masks, levels, self._key.modulus))
+                plain = slots.add_to_each(masks, levels, self._key.modulus)
+                added = blinder.result().encrypt(plain)
                 if self._reply(self._key.add([sums.take_totals(), added])):
                     tops = slots.bits_below(masks).T
-                    keys = receiver.choose(tops).block(0)[0, :, 0].reshape(tops.shape)
+                    keys = receiver.result().choose(tops).block(0)[0, :, 0].reshape(tops.shape)
                     levelled = slots.unpack(masks).T - (self._table.weights.view(np.uint64) << 63)
                     batches.put([levelled + keys, tops.astype(np.uint64)])
+        receiver.result()
         batches.close()
         self.end_lane()
 
