@@ -78,9 +78,8 @@ def held_out(
     under, errors = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
 
     # The counts come first. The other sums are opened only between edges that leave enough rows.
-    counts = np.diff(_open(team, "held-out bands", under[:, 0]), prepend=np.uint64(0)).astype(
-        np.int64
-    )
+    rows_under = _open(team, "held-out bands", under[:, 0])
+    counts = np.diff(rows_under, prepend=np.uint64(0)).astype(np.int64)
     kept = np.zeros(BANDS, np.bool_)
     if team.leads:
         group = merge_small(counts[:, None], np.ones(BANDS, np.bool_), min_rows)

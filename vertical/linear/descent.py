@@ -7,13 +7,11 @@ choose each step from their inner products, summed over the silos, and send back
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from unpooled.arrays import Floats, Record
-from unpooled.threads import in_background
 from unpooled.wire.codec import malformed
 from vertical.linear.residuals import MAX_SCORE
 from vertical.linear.team import Team
@@ -59,9 +57,8 @@ def descend(
     point, planner = start, _Planner(tolerance)
     for steps in range(1, max_steps + 1):
         points = np.vstack([points, point])[-_MEMORY:]
-        guessing = in_background(partial(curvature, point))
         gradients = np.vstack([gradients, gradient(point)])[-_MEMORY:]
-        guess = guessing.result()
+        guess = curvature(point)
         guess += np.eye(len(guess)) * _DAMPING * np.median(np.diag(guess))
         scaled = np.linalg.solve(guess, gradients.T).T
         basis = np.stack([points - point, scaled])

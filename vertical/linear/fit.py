@@ -27,10 +27,12 @@ from vertical.linear.residuals import MAX_RESIDUAL, MAX_SCORE, NARROW, WIDE, Out
 from vertical.linear.team import Team
 
 _SETTLED = 0.005  # the length of the last step, in standard errors
+_NOISE = 2e-7  # what rounding adds to that length's square, for each column
 _ANCHOR = 2e-4  # a ridge that keeps separated terms finite, in standard errors a unit of score
 _SEPARATED = 300  # times a coefficient's variance at the start
 _NULL = 1e-5  # a variance that the cross products' rounding and noise cannot tell from none
-_CHECKPOINT_SECONDS = 5
+_RARE = 0.04  # the labels' variance under which narrow entries round too coarsely
+_CHECKPOINT, _CHECKPOINT_SECONDS = "linear", 5
 
 
 class Family(NamedTuple):
@@ -144,16 +146,15 @@ def by_descent(
     outcomes: list[Outcomes],
     starts: list[Floats],
 ) -> list[Estimate]:
-    """`outcomes` are at the label holder only."""
+    """`outcomes` are at the label holder only. Unless `resumed`, all partners start from zero."""
     columns = _with_intercept(design) if team.leads else design.columns
     on_grid, evaluations = products.rounded(columns), itertools.count()
     keeper = _Keeper(job, design, team.leads)
 
     def fit_one(output: int, family: Family) -> Estimate:
         objective, rows = family.objective, outcomes[output] if team.leads else None
-        layout = (
-            NARROW if objective == "binary" and not weighted and family.variance > 0.04 else WIDE
-        )
+        narrow = objective == "binary" and not weighted and family.variance > _RARE
+        layout = NARROW if narrow else WIDE
         penalty = _penalty(family, spec, design, team.leads)
         start = keeper.restored(output, starts[output])
 
@@ -166,7 +167,7 @@ def by_descent(
             return sums.of(on_grid, share) / 2.0**layout.unit_bits + penalty * point  # 6.
 
         curvature = partial(_curvature, family, columns, rows, penalty)
-        tolerance = (_SETTLED**2 + 2e-7 * sum(sizes.widths)) / family.precision**2
+        tolerance = (_SETTLED**2 + _NOISE * sum(sizes.widths)) / family.precision**2
         point, steps, converged = descend(  # 7.
             team, gradient, curvature, start, tolerance, spec.max_iter
         )
@@ -181,7 +182,7 @@ def by_descent(
 
 
 def resumes(job: Job) -> bool:
-    return job.restore("linear", Progress) is not None
+    return job.restore(_CHECKPOINT, Progress) is not None
 
 
 def _with_intercept(design: Design) -> Floats:
@@ -240,7 +241,7 @@ class _Keeper:
         self._job, self._kept_at = job, time.monotonic()
         self._to_terms = np.pad(design.unwhitening, ((1, 0), (int(intercept), 0)))
         self._to_terms[0, 0] = intercept
-        earlier = job.restore("linear", Progress)
+        earlier = job.restore(_CHECKPOINT, Progress)
         self._coefficients = list(earlier.coefficients) if earlier else []
 
     def restored(self, output: int, otherwise: Floats) -> Floats:
@@ -253,5 +254,5 @@ class _Keeper:
     def keep(self, output: int, point: Floats) -> None:
         self._coefficients[output : output + 1] = [self._to_terms @ point]
         if time.monotonic() - self._kept_at >= _CHECKPOINT_SECONDS:
-            self._job.checkpoint("linear", Progress(coefficients=np.array(self._coefficients)))
+            self._job.checkpoint(_CHECKPOINT, Progress(coefficients=np.array(self._coefficients)))
             self._kept_at = time.monotonic()

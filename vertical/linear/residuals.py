@@ -93,7 +93,7 @@ def shares_alone(
 
 
 def _place(curve: Curve, layout: Layout, cell: Share, within: Share) -> Share:
-    """How far the way from the odd node to the even one has been gone."""
+    """The even node's weight, against the odd one's."""
     upward = (within + 0.5) / (1 << _CELL_BITS)
     if curve == "poisson":
         upward = np.expm1(upward * _CELL) / math.expm1(_CELL)

@@ -1,5 +1,6 @@
 """The silos of one job, and the ways in which a sum over the partners reaches the label holder."""
 
+import math
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -86,6 +87,4 @@ class Team:
 
     def _mask(self, place: int, shape: tuple[int, ...]) -> Words:
         stream = key_stream(self.links.shared_key(self.silos[place], "total", str(self._totals)))
-        return np.frombuffer(stream.update(bytes(8 * int(np.prod(shape)))), np.uint64).reshape(
-            shape
-        )
+        return np.frombuffer(stream.update(bytes(8 * math.prod(shape))), np.uint64).reshape(shape)
