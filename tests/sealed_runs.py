@@ -48,10 +48,10 @@ class Overview:
 
     def __init__(self, monkeypatch):
         self.silos, self.trees, self.words, self.real = {}, {}, {}, {}
-        trees, words, leaves = (
+        trees, words, live = (
             training.Training.trees,
             training.gradient_words,
-            training.leaf_values,
+            training.live_splits,
         )
 
         def watch_trees(silo, kept):
@@ -66,13 +66,13 @@ class Overview:
             self.words[pair.first].append(words(pair, *arguments))
             return self.words[pair.first][-1]
 
-        def watch_leaves(pair, totals, real, *arguments):
+        def watch_live(pair, counts, real, *arguments):
             self.real[pair.first].append(real)
-            return leaves(pair, totals, real, *arguments)
+            return live(pair, counts, real, *arguments)
 
         monkeypatch.setattr(training.Training, "trees", watch_trees)
         monkeypatch.setattr(training, "gradient_words", watch_words)
-        monkeypatch.setattr(training, "leaf_values", watch_leaves)
+        monkeypatch.setattr(training, "live_splits", watch_live)
 
     def turns(self, number):
         turns = np.zeros((len(self.trees[0][0].owners), len(self.silos[0].candidates.bins)), bool)

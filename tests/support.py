@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from unpooled.simulation.threads import run_task  # noqa: F401 (the tests take it from here)
@@ -33,3 +34,8 @@ def run_pair(first, second, observe=lambda *_: None):
     """Run two functions of a Link, as parties "a" and "b"."""
     roles = {"a": lambda links: first(links.to("b")), "b": lambda links: second(links.to("a"))}
     return tuple(run_parties(roles, observe).values())
+
+
+def unpack_bits(words, count):
+    """Undoes `bits.pack`."""
+    return np.unpackbits(words.view(np.uint8), -1, count, "little").view(np.bool_)

@@ -39,7 +39,6 @@ MAX_ROWS = 1 << 24
 MAX_CELLS = 1 << 21
 _HIDING_BITS = 44  # by which a mask is longer than all the slots under it
 _BLOCK_ROWS, _PACED_ROWS = 4096, 512
-_PIECES_A_WAIT = 2  # half of what 100 Mbit/s carry in 80 ms
 _LANE, _CARRY_LANE = "pads", "carries"
 
 
@@ -92,7 +91,7 @@ def vector_holder(
     """The side with up to `vectors` vectors of `rows` words.
 
     `cells` has each partner's number of bins or, where the partners hold `columns`, of those.
-    If `paced`, pads that are not yet awaited leave only at `nudge`, and so delay no other message.
+    If `paced`, pads that are not yet awaited leave only at `batches.allow`, and delay no message.
     """
     _check_size(rows, max(cells))
     key = PrivateKey(key_bits)
@@ -205,10 +204,6 @@ class VectorHolder:
                 link.send(PaddedVectors(words=padded, carries=sums[:, 1]))
                 share[vectors] = sums[:, 0] - shifted
         return shares
-
-    def nudge(self) -> None:
-        """The link is free for a round trip."""
-        self.batches.allow(_PIECES_A_WAIT)
 
     def send_pads(self, paced: bool) -> None:
         step = _PACED_ROWS if paced else _BLOCK_ROWS

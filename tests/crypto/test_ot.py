@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from support import run_pair
+from support import run_pair, unpack_bits
 
 from unpooled.crypto import base_ot, bits, extension, ot
 from unpooled.crypto.aes import Aes
@@ -54,7 +54,7 @@ def test_transpose_equals_numpys(shape):
     flags = np.random.default_rng(0).random(shape) < 0.5
     out = np.empty((shape[1], shape[0] // 64), np.uint64)
     bits.transpose(bits.pack(flags), out)
-    assert np.array_equal(bits.unpack(out, shape[0]), flags.T)
+    assert np.array_equal(unpack_bits(out, shape[0]), flags.T)
 
 
 def test_every_secret_order_is_as_likely():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
-from support import Transcripts, run_pair
+from support import Transcripts, run_pair, unpack_bits
 
 from unpooled.crypto import bits, extension
 from unpooled.crypto.aes import Aes
@@ -113,7 +113,7 @@ def ids_show_on_the_link():
     messages = [crossing.message for crossing in transcripts["bank"]]
     seen = b"".join(chunk for message in messages for chunk in encode(message))
     for message in transcripts.received("p0", extension.Corrections):
-        seen += bits.pack(bits.unpack(message.columns, 64 * message.columns.shape[1]).T).tobytes()
+        seen += bits.pack(unpack_bits(message.columns, 64 * message.columns.shape[1]).T).tobytes()
     ids = named(range(450))
     (opening,) = transcripts.received("p0", LabelHolderIds)
     telltales = [id_.encode() for id_ in ids]

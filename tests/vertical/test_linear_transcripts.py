@@ -23,7 +23,7 @@ from vertical.linear import blind_scores, design, products, residuals
 from vertical.linear.products import Gradients, Sizes
 from vertical.linear.team import Team
 from vertical.shares import Opening
-from vertical.shares import pair as pairs
+from vertical.shares.transfers import Pads
 
 ROWS = 403  # no other array has a multiple of this length
 
@@ -107,7 +107,7 @@ def no_pads(monkeypatch):
 
 
 def no_hashing(monkeypatch):
-    monkeypatch.setattr(pairs._Pads, "_hash", lambda _, keys, __: 0 * keys)
+    monkeypatch.setattr(Pads, "_hash", lambda _, keys, __: 0 * keys)
     monkeypatch.setitem(residuals.lookup.__globals__, "random_share", np.zeros)
 
 

@@ -344,13 +344,13 @@ def test_stopping_early_wastes_little_and_leaves_the_link_clean(used):
     assert sent <= 2 * 40 * (used // 27 + 2)
 
 
-def test_paced_pads_leave_when_nudged_or_awaited(monkeypatch):
+def test_paced_pads_leave_when_allowed_or_awaited(monkeypatch):
     monkeypatch.setattr(private_sums, "_PACED_ROWS", 5)
     bins, words, seen = some_bins(40), some_words(30, 40), Transcripts()
 
     def first(link):
         with vector_holder([link], rows=40, cells=[8], vectors=30, paced=True) as sums:
-            sums.nudge()
+            sums.batches.allow(2)
             while len(seen.received("b", EncryptedPads)) < 2:
                 time.sleep(0.01)
             time.sleep(0.1)

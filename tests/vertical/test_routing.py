@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import Transcripts, run_pair
+from support import Transcripts, run_pair, unpack_bits
 
-from unpooled.crypto import bits, extension, ot
+from unpooled.crypto import extension, ot
 from unpooled.errors import ProtocolError
 from vertical.open import routing
 from vertical.open.routing import Guide, MaskedTurns, Router
@@ -109,7 +109,7 @@ def partner_sees_only_noise():
     views = []
     for right in (0, 1):
         received = route(grow(1, 4, 2048, right=right)).received("b", extension.Corrections)
-        views.append(np.vstack([bits.unpack(message.columns, 2048) for message in received]))
+        views.append(np.vstack([unpack_bits(message.columns, 2048) for message in received]))
     both = np.vstack(views)
     # No XOR of what it receives, over columns, levels or jobs, is constant either.
     independent = rank([*both, np.ones(2048, bool)]) == len(both) + 1
@@ -146,7 +146,7 @@ def errors_elsewhere(monkeypatch, *forests):
         for nodes, owned, _ in forest.levels():
             if len(owned):
                 tree, node = owned.T
-                wrong = bits.unpack(opened.pop(0), nodes.shape[1]) ^ forest.turns[tree, node]
+                wrong = unpack_bits(opened.pop(0), nodes.shape[1]) ^ forest.turns[tree, node]
                 errors.append(wrong[nodes[tree, 0] != node])
     return np.vstack(errors)
 

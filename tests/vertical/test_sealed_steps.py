@@ -34,10 +34,10 @@ def test_the_largest_gradients_come_out_whole(rows, heaviest, scale_pos_weight, 
 
     def step(pair, scores):
         own = target if pair.first else None
-        return gradients.gradient_words(pair, scores, spec, own, 0, counting)
+        return gradients.gradient_words(pair, scores, spec, own, 1, counting)
 
     found = on_shares(step, wrong.astype(np.uint32))[:, 0].view(np.int64) >> 32
-    np.testing.assert_allclose(found, (1 - 2 * y) * target.weights(0), rtol=2e-3)
+    np.testing.assert_allclose(found, (1 - 2 * y) * target.weights(1), rtol=2e-3)
 
 
 def test_candidates_that_nearly_tie_still_beat_the_decoy(monkeypatch):
@@ -47,6 +47,7 @@ def test_candidates_that_nearly_tie_still_beat_the_decoy(monkeypatch):
 
     def step(pair, scores):
         rules, candidates = splitting.Rules(), np.array([2, 1])
-        return splitting.best_splits(pair, scores, scores[:, 0], scores, rules, candidates)
+        nodes = splitting.Nodes(scores, scores, scores)
+        return splitting.best_splits(pair, scores, nodes, scores, rules, candidates)
 
     assert (on_shares(step, scores)[:, 2] == 1).all()

@@ -1,8 +1,10 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from deployment import until
 from joined_tables import THREE, TWO, people, spread
 from sealed_runs import Overview, fit, piece_of, score
 from sealed_twin import holdout_margins, leaves_of
@@ -171,8 +173,10 @@ def test_resumes_where_all_silos_have_the_same_trees(overview, tmp_path, monkeyp
         saved[job.me] = job, state
 
     monkeypatch.setattr(Job, "checkpoint", lose)
+    before = set(threading.enumerate())
     with pytest.raises(StoppedError):
         fit(spec, sources, tmp_path)
+    until(lambda: all(t.name.startswith("kernel") for t in set(threading.enumerate()) - before))
     first = overview.leaves(0)
     # Every silo now has a second tree, but one has it from another attempt.
     for silo in THREE:

@@ -1,3 +1,7 @@
+import threading
+import time
+from functools import partial
+
 import numpy as np
 import pytest
 from support import Transcripts, run_pair
@@ -70,14 +74,58 @@ def test_a_select_can_leave_out_top_bytes():
 
 def test_transfers_made_during_waits_serve_a_later_step():
     def role(pair, bit, x):
-        shares.select(pair, bit, x)
+        pair.reserve = 200_000
         for _ in range(3):
             shares.is_negative(pair, x[:1], 25)
-        assert min(pair._chosen.held, pair._offered.held) > 100_000
-        return shares.select(pair, bit[:100_000], x[:100_000])
+        pair.reserve, before = 0, pair.link.lane("transfers").sent
+        chosen = shares.select(pair, bit, x)
+        assert pair.link.lane("transfers").sent == before
+        return chosen
 
-    bit, x = uniform(700_000, np.bool_), uniform(700_000, np.uint32)
-    np.testing.assert_array_equal(compute(role, bit, x), (x * bit)[:100_000])
+    bit, x = uniform(100_000, np.bool_), uniform(100_000, np.uint32)
+    np.testing.assert_array_equal(compute(role, bit, x), x * bit)
+
+
+def test_two_strands_agree_on_their_transfers_whichever_is_slow():
+    def role(pair, bit, x):
+        def selects(pair, calls):
+            for _ in range(calls):
+                time.sleep(0.002 * (pair.first == (calls == 3)))
+                chosen = shares.select(pair, bit, x)
+            return chosen
+
+        pair.reserve = 1 << 18
+        chosen, signs = pair.at_once(
+            lambda pair: selects(pair, 3),
+            lambda pair: (selects(pair, 2), shares.is_negative(pair, x[:, 0], 61)),
+        )
+        return chosen + shares.select(pair, signs[1], signs[0])
+
+    bit, x = uniform(300, np.bool_), uniform((300, 3), np.uint64)
+    sent = []
+    for _ in range(2):
+        found = compute(role, bit, x, observe=(seen := Transcripts()))
+        np.testing.assert_array_equal(found, x * bit[:, None] * (1 + (x[:, :1] >> 60 & 1)))
+        sent.append(sorted((c.lane, c.size) for c in seen["a"] if c.direction == "sent"))
+    assert sent[0] == sent[1]
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_strand_that_fails_ends_the_job_and_frees_the_other(failing):
+    ended = threading.Semaphore(0)
+
+    def strand(number, pair):
+        try:
+            shares.is_negative(pair, np.ones(1, np.uint64), 25)
+            if pair.first and number == failing:
+                raise ProtocolError("broken")
+            shares.is_negative(pair, np.ones(1, np.uint64), 61)
+        finally:
+            ended.release()
+
+    with pytest.raises(ProtocolError):
+        compute(lambda pair: pair.at_once(partial(strand, 0), partial(strand, 1)))
+    assert all(ended.acquire(timeout=60) for _ in range(4))
 
 
 def test_select_on_bits_that_one_party_knows():
@@ -167,6 +215,18 @@ def test_knockout_carries_the_first_best_entrant(count):
         return shares.knockout(pair, entrants, lambda x: shares.is_negative(pair, x, 7))
 
     np.testing.assert_array_equal(compute(role, entrants).T, [scores.max(1), scores.argmax(1)])
+
+
+def test_two_strands_hash_under_different_tweaks():
+    def role(link, first):
+        def hashed(pair):
+            return pair.hash_offered(np.zeros((4, 2), np.uint64))
+
+        pair = Pair(link, first)
+        return np.array([pair.at_once(hashed, hashed) for _ in range(2)])
+
+    for hashes in run_pair(partial(role, first=True), partial(role, first=False)):
+        assert len(np.unique(hashes)) == hashes.size
 
 
 def test_all_that_crosses_looks_uniform_even_when_every_share_is_zero():

@@ -17,7 +17,11 @@ class Aes:
     """The permutation π under one key, for one thread at a time."""
 
     def __init__(self, key: bytes) -> None:
-        self._context = Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+        self._key, self._context = key, Cipher(algorithms.AES(key), modes.ECB()).encryptor()
+
+    def copy(self) -> "Aes":
+        """For another thread."""
+        return Aes(self._key)
 
     def permute(self, blocks: Words) -> Words:
         out = np.empty(blocks.size + 2, np.uint64)  # the library asks for a spare block

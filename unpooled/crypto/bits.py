@@ -20,10 +20,6 @@ def pack(flags: Flags) -> Words:
     return words
 
 
-def unpack(words: Words, count: int) -> Flags:
-    return np.unpackbits(words.view(np.uint8), -1, count, "little").view(np.bool_)
-
-
 @kernel
 def transpose(matrix: Words, out: Words) -> None:
     """Read (64 a, b) words and write (64 b, a), many 64 × 64 squares at a time."""

@@ -103,6 +103,11 @@ class Target:
         dither = random_share((len(margins),), np.uint64).repeat(margins.shape[1])
         return pack(g, h, Scale(1.0, 1.0), dither).reshape(margins.shape)
 
+    def first_words(self, weights: Floats) -> Words:
+        """At a score of zero."""
+        points = np.clip(-self.first_points, 0, _POINTS - 1)
+        return self.words(weights, points[:, None], slice(None))[:, 0]
+
     def _grid_from(self, lowest: Floats) -> Ints:
         """For each row, the score at which its grid starts, in steps."""
         scores = np.clip(lowest - self._margins, -_REACH, _REACH - _STEP * _POINTS)
@@ -132,6 +137,8 @@ def gradient_words(
     weights = target.weights(number) if target else np.zeros(len(scores))
     if spec.objective == "regression":
         words = _by_product(pair, scores, fraction_bits(spec), target, weights)
+    elif number == 0:  # Every score is zero, so the label holder needs no help.
+        words = target.first_words(weights) if target else np.zeros(len(scores), np.uint64)
     else:
         # With no weights of its own, no row of a class has more units than this public number.
         most = 2**SUM_BITS * max(spec.scale_pos_weight, 1 / spec.scale_pos_weight) / len(scores)
@@ -165,8 +172,10 @@ def _by_lookup(
         return lookup(pair, index, GRID_BITS, tables, np.uint64)
     # Half the bytes: each of gradient and hessian fits in 16 bits.
     entries = lookup(pair, index, GRID_BITS, tables, np.uint32)
-    hessians = widen(pair, entries, 16)
-    return np.asarray((widen(pair, entries) - hessians << 16) + hessians)
+    whole, hessians = pair.at_once(
+        lambda pair: widen(pair, entries), lambda pair: widen(pair, entries, 16)
+    )
+    return np.asarray((whole - hessians << 16) + hessians)
 
 
 def _by_product(

@@ -9,20 +9,25 @@ from vertical.shares import Pair, Share, all_of, divide, is_negative, select, we
 
 _DIGITS = 4
 _BITS = 6 * _DIGITS  # of a leaf, between its limits
-_COUNT_BITS = 31
+
+
+def live_splits(pair: Pair, counts: Share, real: Flags, min_rows: int, bits: int) -> Flags:
+    """Those that are no decoys, whose children have rows enough, and whose parents are live.
+
+    `counts` has every node's, in heap order, and `real` is false at decoys.
+    """
+    enough = is_negative(pair, pair.constant(min_rows - 1) - counts[1:], bits)
+    sound = all_of(pair, np.column_stack([enough[0::2], enough[1::2], real]))
+    nodes = np.arange(1, len(real) + 1)[:, None]
+    return all_of(pair, sound[np.maximum(nodes >> np.arange(len(real).bit_length()), 1) - 1])
 
 
 def leaf_values(
-    pair: Pair, totals: Share, real: Flags, reg_lambda: int, min_rows: int, spec: BoostedTrees
+    pair: Pair, words: Share, live: Flags, reg_lambda: int, spec: BoostedTrees
 ) -> Share:
-    """`totals` has every node's word and count, in heap order, and `real` is false at decoys."""
-    # A split is live if it is real, both children have rows enough, and its parent is live.
-    enough = is_negative(pair, pair.constant(min_rows - 1) - totals[1:, 1], _COUNT_BITS)
-    sound = all_of(pair, np.column_stack([enough[0::2], enough[1::2], real]))
-    paths = np.maximum(np.arange(1, len(real) + 1)[:, None] >> np.arange(spec.max_depth), 1) - 1
-    live = all_of(pair, sound[paths])
-    # Below any other split, both children take their parent's sums.
-    sums = np.column_stack(unpack(pair, totals[:, 0]))
+    """`words` has every node's sum, in heap order."""
+    # Below a split that is not live, both children take their parent's sums.
+    sums = np.column_stack(unpack(pair, words))
     changes = select(pair, live, sums[1:].reshape(-1, 2, 2) - sums[: len(live), None])
     leaves = sums[:1]
     for level in range(spec.max_depth):

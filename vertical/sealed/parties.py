@@ -14,6 +14,7 @@ from unpooled.wire.link import Link
 from vertical.shares import Opening, Pair, Share, open_to, opened, receive_share, reshare
 
 PAIR = 2
+Holders = tuple[Flags, Flags]
 
 
 class Party:
@@ -48,7 +49,7 @@ class Party:
             turns[nodes] = receive_share(self.links[silo], (len(nodes), own.shape[1]), np.bool_)
         return turns
 
-    def holders_of_turns(self, owners: Octets) -> tuple[Flags, Flags]:
+    def holders_of_turns(self, owners: Octets) -> Holders:
         """At which nodes this silo, and the other of the pair, hold a share that is not zero."""
         return owners != 1 - self.me, owners != self.me
 

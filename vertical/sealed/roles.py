@@ -101,6 +101,8 @@ def predict(job: Job, task: ScoreSealedTrees) -> Scores | None:
 
         def of_part(lanes: list[Link], rows: slice) -> Share:
             party = Party(piece.silos.index(job.me), lanes)
+            if party.in_pair:  # The other parts fill this one's waits.
+                party.pair.reserve = 0
             return _scores(job, party, piece, bins, rows)
 
         links = scored_rows.links_to(job, piece.silos)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from unpooled.arrays import Flags, Octets
-from vertical.sealed.parties import Party
+from vertical.sealed.parties import Holders, Party
 from vertical.sealed.pieces import SealedTree
-from vertical.shares import Share, select
+from vertical.shares import Pair, Share, select
 
-MOST_TURNS = 1 << 20  # nodes × rows at a time: bounds the memory
+MOST_TURNS = 1 << 20  # nodes × rows in one select: bounds the memory
+_FEW_TURNS = 1 << 15  # about as many as the link carries during a flight
 
 
 def score(
@@ -26,7 +27,7 @@ def score(
     for first in range(0, len(trees), tree_step):
         group = trees[first : first + tree_step]
         owners = np.stack([tree.owners for tree in group])
-        for rows in row_blocks(len(bins), owners.size):
+        for rows in _row_blocks(len(bins), owners.size, 4 * MOST_TURNS):
             own = np.concatenate([tree.splits.all_turns(bins[rows]) for tree in group])
             if not party.in_pair:
                 party.hand_over(own)
@@ -39,8 +40,18 @@ def score(
     return scores
 
 
-def row_blocks(rows: int, nodes: int) -> list[slice]:
-    step = max(1, MOST_TURNS // nodes)
+def select_rows(
+    pair: Pair, turns: Flags, x: Share, holders: Holders, octets: int = 0, flights: int = 1
+) -> Share:
+    """`select` by (nodes, rows), in blocks of rows. Many rows take at least so many `flights`."""
+    chosen, most = np.empty_like(x), min(MOST_TURNS, max(_FEW_TURNS, -(-turns.size // flights)))
+    for rows in _row_blocks(turns.shape[1], len(turns), most):
+        chosen[:, rows] = select(pair, turns[:, rows], x[:, rows], holders, octets)
+    return chosen
+
+
+def _row_blocks(rows: int, nodes: int, turns: int) -> list[slice]:
+    step = -(-turns // nodes)
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
@@ -52,5 +63,6 @@ def _climb(party: Party, owners: Octets, turns: Flags, leaves: Share) -> Share:
         level = slice(width - 1, 2 * width - 1)
         left, right = values[0::2], values[1::2]
         holders = party.holders_of_turns(owners[:, level].ravel())
-        values = left + select(party.pair, turns[:, level].reshape(-1, rows), right - left, holders)
+        of_level = turns[:, level].reshape(-1, rows)
+        values = left + select_rows(party.pair, of_level, right - left, holders)
     return values

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unpooled.arrays import Ints
+from unpooled.arrays import Flags, Ints
 from vertical.sealed.gradients import unpack
 from vertical.shares import (
     Pair,
@@ -44,20 +44,36 @@ class Rules(NamedTuple):
     least_hessian: int = 0
 
 
+class Nodes(NamedTuple):
+    """Shares of what a node's candidates have in common. Each has a row for each node."""
+
+    hessian: Share
+    mean: Flags  # the bits of 2¹⁶ (G / S + 256), which is positive
+    inverse: Flags  # the bits of 2⁴⁰ / S
+
+
+def divide_nodes(pair: Pair, totals: Share, rules: Rules) -> Nodes:
+    """3. From each node's word."""
+    g, h = unpack(pair, totals)
+    g, size = widen(pair, np.stack([g, h + 2 * rules.reg_lambda]))
+    numerators = np.stack([(g << 21) + (size << 29), pair.constant([1 << 40] * len(size))])
+    mean, inverse = divide(pair, numerators, np.stack([size, size]), digits=5)
+    return Nodes(h[:, None], mean[:, 5:], inverse)
+
+
 def best_splits(
-    pair: Pair, lefts: Share, totals: Share, barred: Share, rules: Rules, candidates: Ints
+    pair: Pair, lefts: Share, nodes: Nodes, barred: Share, rules: Rules, candidates: Ints
 ) -> Share:
     """(nodes, 3): shares of the winner's owner, its place among the owner's, and 1 unless a decoy.
 
-    `lefts` and `barred` are (nodes, candidates), silo after silo, and `totals` is (nodes,).
+    `lefts` and `barred` are (nodes, candidates), silo after silo.
     """
     owners = np.repeat(np.arange(len(candidates)), candidates)
     places = np.concatenate([np.arange(count) for count in candidates])
     tags = pair.constant(np.column_stack([owners, places, np.ones_like(owners)]), np.uint32)
-    winners, step = [], max(1, _MOST_AT_ONCE // len(tags))
-    for first in range(0, len(totals), step):
-        nodes = slice(first, first + step)
-        scores = _scores(pair, lefts[nodes], totals[nodes, None], barred[nodes], rules)
+    winners = []
+    for part in _groups(lefts):
+        scores = _scores(pair, lefts[part], Nodes(*(x[part] for x in nodes)), barred[part], rules)
         # 6. The decoy goes first, since a tie goes to the earlier entrant.
         entrants = np.empty((len(scores), 1 + len(tags), 4), np.uint32)
         entrants[:, 0] = _decoys(pair, len(scores), candidates)
@@ -69,38 +85,46 @@ def best_splits(
 
 
 def bar_small(
-    pair: Pair, lefts: Share, totals: Share, barred: Share, min_rows: int, rows: int
+    pair: Pair, lefts: Share, totals: Share, barred: Share, min_rows: int, bits: int
 ) -> Share:
     """`barred`, and BARRED too where a child has under `min_rows`. The sums are counts of rows."""
-    bits, most = max(rows, min_rows).bit_length() + 1, pair.constant(BARRED, np.uint32)
-    parts, step = [], max(1, _MOST_AT_ONCE // lefts.shape[1])
-    for first in range(0, len(totals), step):
-        nodes = slice(first, first + step)
+    parts, most = [], pair.constant(BARRED, np.uint32)
+    for nodes in _groups(lefts):
         children = np.stack([lefts[nodes], totals[nodes, None] - lefts[nodes]])
         left, right = is_negative(pair, pair.constant(min_rows - 1) - children, bits)
         parts.append(most - select(pair, both(pair, left, right), most - barred[nodes]))
     return np.concatenate(parts)
 
 
-def _scores(pair: Pair, lefts: Share, totals: Share, barred: Share, rules: Rules) -> Share:
-    # 3. Unpack and widen.
-    (g, h), (all_g, all_h) = unpack(pair, lefts), unpack(pair, totals)
-    wide = widen(pair, np.hstack([all_g, all_h + 2 * rules.reg_lambda, h + rules.reg_lambda]))
-    all_g, size, left = wide[:, 0], wide[:, 1], wide[:, 2:]
-    # 4. The bits of 2²¹ (G / S + 256), which is positive, and of 2⁴⁰ / S.
-    numerators = np.stack([(all_g << 21) + (size << 29), pair.constant([1 << 40] * len(size))])
-    mean, inverse = divide(pair, numerators, np.stack([size, size]), digits=5)
-    # 5. D, then 256 t, and 16 / √(t (1 − t)) from a table.
-    gap = g - multiply(pair, mean[:, 5:], left, 16, np.uint32) + (left << 8).astype(np.uint32)
-    part = truncate(pair, multiply(pair, inverse, left, 24, np.uint16), 8)
-    balance = lookup_bits(pair, part.ravel(), 8, BALANCE).reshape(*part.shape, 8)
+def _groups(lefts: Share) -> list[slice]:
+    step = max(1, _MOST_AT_ONCE // lefts.shape[1])
+    return [slice(first, first + step) for first in range(0, len(lefts), step)]
+
+
+def _scores(pair: Pair, lefts: Share, nodes: Nodes, barred: Share, rules: Rules) -> Share:
+    # 4. D and 256 t.
+    g, h = unpack(pair, lefts)
+    left = widen(pair, h + rules.reg_lambda)
+    expected, part = pair.at_once(
+        lambda pair: multiply(pair, nodes.mean, left, 16, np.uint32),
+        lambda pair: truncate(pair, multiply(pair, nodes.inverse, left, 24, np.uint16), 8),
+    )
+    gap = g - expected + (left << 8).astype(np.uint32)
+    # 5. The signs, and 16 / √(t (1 − t)) from a table.
     # The blur may neither fail a child that just reaches the least hessian, nor pass an empty one.
     least = max(rules.least_hessian - (1 << _BLUR), 2 << _BLUR) if pair.first else 0
-    tests = truncate(pair, np.stack([gap, h - least - barred, all_h - h - least]), _BLUR)
-    negative, *light = is_negative(pair, tests, 32 - _BLUR)
-    valid = both(pair, light[0] ^ pair.first, light[1] ^ pair.first)
-    magnitude = select(pair, valid, gap - 2 * select(pair, negative, gap))
-    return multiply(pair, balance, widen(pair, magnitude), 7, np.uint32)
+    tests = truncate(pair, np.stack([gap, h - least - barred, nodes.hessian - h - least]), _BLUR)
+    signs, balance = pair.at_once(
+        lambda pair: is_negative(pair, tests, 32 - _BLUR),
+        lambda pair: lookup_bits(pair, part.ravel(), 8, BALANCE).reshape(*part.shape, 8),
+    )
+    negative, heavy = signs[0], signs[1:] ^ pair.first
+    # An invalid candidate's magnitude may overflow, but its balance becomes zero.
+    magnitude, balance = pair.at_once(
+        lambda pair: widen(pair, gap - 2 * select(pair, negative, gap)),
+        lambda pair: both(pair, both(pair, heavy[0], heavy[1]), balance),
+    )
+    return multiply(pair, balance, magnitude, 7, np.uint32)
 
 
 def _decoys(pair: Pair, nodes: int, candidates: Ints) -> Share:

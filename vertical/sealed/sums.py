@@ -11,6 +11,7 @@ import numpy as np
 from unpooled.arrays import Ints, Words
 from unpooled.learning.histograms import run_sums
 from unpooled.threads import side_by_side
+from unpooled.wire.codec import CHUNK_BYTES
 from vertical.private_sums import bin_holder, vector_holder
 from vertical.sealed.candidates import Candidates
 from vertical.sealed.parties import PAIR, Party
@@ -31,9 +32,12 @@ class LeftSums:
         self._party, self._own, self._counts = party, own, counts
         self._owners = [silo for silo in party.links if counts[silo] and party.in_pair]
         if self._owners:
+            lanes = [party.links[silo].lane(f"sums-{party.me}") for silo in self._owners]
+            for lane in lanes:
+                lane.chunk_bytes = CHUNK_BYTES // 4  # A level waits for the last chunk twice.
             self._vectors = stack.enter_context(
                 vector_holder(
-                    [party.links[silo].lane(f"sums-{party.me}") for silo in self._owners],
+                    lanes,
                     rows=len(own.bins),
                     cells=counts[self._owners].tolist(),
                     vectors=vectors,
@@ -41,7 +45,7 @@ class LeftSums:
                     paced=True,
                 )
             )
-            party.pair.when_idle = self._vectors.nudge
+            party.pair.when_idle = self._vectors.batches.allow
         self._holders = [
             stack.enter_context(
                 bin_holder(

@@ -1,6 +1,7 @@
 """One sealed tree after another, as one of the pair grows them and as a further partner does."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +10,18 @@ from unpooled.arrays import Flags, Ints, Octets
 from unpooled.learning.grower import sample_columns
 from unpooled.learning.tree import Splits
 from unpooled.specs.trees import BoostedTrees
+from unpooled.threads import in_background
+from vertical.sealed.branching import Branching, count_bits, siblings
 from vertical.sealed.candidates import Candidates
 from vertical.sealed.gradients import Target, gradient_words
-from vertical.sealed.leaves import leaf_values
+from vertical.sealed.leaves import leaf_values, live_splits
 from vertical.sealed.parties import Party
 from vertical.sealed.pieces import SealedTree
 from vertical.sealed.plan import SealedPlan
-from vertical.sealed.scoring import row_blocks, score
-from vertical.sealed.splitting import BARRED, Rules, bar_small, best_splits
+from vertical.sealed.scoring import score
+from vertical.sealed.splitting import BARRED, Nodes, Rules, bar_small, best_splits, divide_nodes
 from vertical.sealed.sums import LeftSums
-from vertical.shares import Share, select
+from vertical.shares import Pair, Share
 
 
 @dataclass(frozen=True)
@@ -47,55 +50,63 @@ class Training:
         party, pair, plan = self.party, self.party.pair, self.plan
         target = self.targets[number % plan.outputs] if pair.first else None
         rules = Rules(target.reg_lambda, target.least_hessian) if target else Rules()
+        bits, pair.reserve = count_bits(len(scores)), self._reserve(number, 0)
         # 1. For each node of the level and each row, a word and a count: zeros outside the node.
         rows = gradient_words(pair, scores, self.spec, target, number, self.counting)[None]
+        words, counts = [rows[..., 0].sum(axis=1)], [rows[..., 1].sum(axis=1)]
+        summing = self._start_sums(rows)  # 2.
+        nodes = divide_nodes(pair, words[0], rules)  # 3.
         lefts: Share = np.empty(0)
-        totals, levels, real = [rows.sum(axis=1)], [], []
+        levels, real = [], []
         for depth, barred in enumerate(self._barred(number)):
-            # 2. Sum the root or the left children. A right child has what its parent has left.
-            vectors = np.ascontiguousarray(rows[0::2, :, : 1 + self.counting].swapaxes(1, 2))
-            summed = self.sums.of(vectors.reshape(-1, len(scores))).reshape(*vectors.shape[:2], -1)
-            lefts = _siblings(summed, lefts) if depth else summed
-            # 3 to 6. Find each node's best split, and open it to its owner.
+            pair.reserve = self._reserve(number, depth)
+            lefts = siblings(summing.result(), lefts) if depth else summing.result()
+            # 4 to 6. Find each node's best split, and open it to its owner.
             barred = party.gather(barred, plan.candidates)
-            words, counts = totals[-1].T
             if self.counting:
-                barred = bar_small(pair, lefts[:, 1], counts, barred, self.min_rows, len(scores))
-            winners = best_splits(pair, lefts[:, 0], words, barred, rules, plan.candidates)
+                barred = bar_small(pair, lefts[:, 1], counts[-1], barred, self.min_rows, bits)
+            winners = best_splits(pair, lefts[:, 0], nodes, barred, rules, plan.candidates)
             owners, splits, picks = self._open(depth, winners[:, :2])
             levels.append((owners, splits))
             real.append(winners[:, 2] % 2 == 1)
-            # 7. Send the rows on, by turns that only each owner knows. A count has 32 bits.
-            goes_left = party.share_turns(owners, ~splits.all_turns(self.candidates.bins))
-            holders = party.holders_of_turns(owners)
-            if last := depth + 1 == self.spec.max_depth:  # The winners' sums have the words.
-                rows = rows[..., 1:].astype(np.uint32)
-            left = np.empty_like(rows)
-            for part in row_blocks(len(self.candidates.bins), len(rows)):
-                left[:, part] = select(
-                    pair, goes_left[:, part], rows[:, part], holders, 4 if last else 12
-                )
-            left_totals = left.sum(axis=1, dtype=np.uint64)
-            if last:
-                picks = party.share_turns(owners, picks)
-                picked = sum(
-                    select(pair, picks[:, part], lefts[:, 0, part], holders).sum(axis=1)
-                    for part in row_blocks(picks.shape[1], len(picks))
-                )
-                left_totals = np.column_stack([picked, left_totals])
+            # 7. Send the winners' sums and the rows on to the children.
+            turns = party.share_turns(owners, ~splits.all_turns(self.candidates.bins))
+            picks = party.share_turns(owners, picks)
+            branching = Branching(turns, picks, party.holders_of_turns(owners))
+            words.append(branching.words(pair, lefts[:, 0], words[-1]))
+            if depth + 1 < self.spec.max_depth:
+                nodes, (rows, summing) = self._descend(branching, words[-1], rows, rules)
+                counts.append(rows[..., 1].sum(axis=1))
             else:
-                rows = _siblings(left, rows)
-            totals.append(_siblings(left_totals, totals[-1]))
+                counts.append(branching.counts(pair, rows))
         # 8. Leaves.
-        leaves = leaf_values(
-            pair,
-            np.concatenate(totals),
-            np.concatenate(real),
-            rules.reg_lambda,
-            self.min_rows,
-            self.spec,
-        )
+        live = live_splits(pair, np.concatenate(counts), np.concatenate(real), self.min_rows, bits)
+        leaves = leaf_values(pair, np.concatenate(words), live, rules.reg_lambda, self.spec)
         return _tree(levels, leaves)
+
+    def _descend(
+        self, branching: Branching, words: Share, rows: Share, rules: Rules
+    ) -> tuple[Nodes, tuple[Share, Future[Share]]]:
+        """The children's step 3 mostly waits, so their rows and their step 2 travel meanwhile."""
+
+        def move(pair: Pair) -> tuple[Share, Future[Share]]:
+            moved = branching.rows(pair, rows)
+            return moved, self._start_sums(moved)
+
+        return self.party.pair.at_once(lambda pair: divide_nodes(pair, words, rules), move)
+
+    def _start_sums(self, rows: Share) -> Future[Share]:
+        """Of the root or the left children. A right child has what its parent has left."""
+        vectors = np.ascontiguousarray(rows[0::2, :, : 1 + self.counting].swapaxes(1, 2))
+        flat = vectors.reshape(-1, rows.shape[1])
+        return in_background(lambda: self.sums.of(flat).reshape(*vectors.shape[:2], -1))
+
+    def _reserve(self, number: int, depth: int) -> int:
+        """About as many transfers as the last level takes each way. Few once the job reaches it."""
+        spec, plan = self.spec, self.plan
+        transfers = (len(self.candidates.bins) + 40 * int(plan.candidates.sum())) << spec.max_depth
+        ending = (number + 1, depth + 1) == (spec.n_estimators * plan.outputs, spec.max_depth)
+        return transfers // 8 if ending else transfers
 
     def _follow(self, number: int) -> SealedTree:
         levels = []
@@ -105,7 +116,7 @@ class Training:
             owners, splits, picks = self._open(depth, np.zeros((len(barred), 2), np.uint32))  # 6.
             levels.append((owners, splits))
             self.party.hand_over(~splits.all_turns(self.candidates.bins))  # 7.
-        self.party.hand_over(picks)
+            self.party.hand_over(picks)
         return _tree(levels, np.empty(0))
 
     def _open(self, depth: int, winners: Share) -> tuple[Octets, Splits, Flags]:
@@ -127,11 +138,6 @@ class Training:
                 sample_columns(of_tree, spec.colsample_bynode, random) for _ in range(2**depth)
             ]
             yield np.array([~np.isin(own, of_node) for of_node in drawn]) * np.uint32(BARRED)
-
-
-def _siblings(lefts: Share, parents: Share) -> Share:
-    """Each left child's values, then its sibling's."""
-    return np.stack([lefts, parents - lefts], axis=1).reshape(-1, *lefts.shape[1:])
 
 
 def _tree(levels: list[tuple[Octets, Splits]], leaves: Share) -> SealedTree:

@@ -26,14 +26,16 @@ def gate(pair: Pair, function: Function, own: Octets, inputs: int, outputs: int)
     tables, places = _tables(function, inputs, outputs)
     numbers, size, low = own.ravel(), -(-(outputs << inputs) // 8), (1 << outputs) - 1
     if pair.ahead:
-        pads = xor_runs(pair.choose(bits_of(numbers, inputs)), inputs).view(np.uint8)
-        _, masked = pair.receive((len(numbers), size), np.uint8)
+        with pair.choosing(bits_of(numbers, inputs), len(numbers) * size) as keys:
+            pads = xor_runs(keys, inputs).view(np.uint8)
+            _, masked = pair.receive((len(numbers), size), np.uint8)
         rows, at = np.arange(len(numbers)), numbers * np.uint8(outputs)
         octets = pads.take(rows * pads.shape[1] + (at >> 3)) ^ masked.take(rows * size + (at >> 3))
         return np.asarray(octets >> (at & 7) & low).reshape(own.shape)
     shares = random_share(numbers.shape, np.uint8) & np.uint8(low)
     spread = shares * np.uint64((2**64 - 1) // low)  # over every entry
-    masked = _mask(tables, numbers, spread, *pair.offer(numbers.size * inputs), places)
+    keys_and_flips = pair.offer(len(numbers) * inputs, len(numbers) * size)
+    masked = _mask(tables, numbers, spread, *keys_and_flips, places)
     pair.send(masked.view(np.uint8)[:, :size])
     return shares.reshape(own.shape)
 

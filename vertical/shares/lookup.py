@@ -37,17 +37,18 @@ def _lookup(
 ) -> Share:
     size = 1 << bits
     index = index.astype(np.uint64) & np.uint64(size - 1)
+    table_bytes = len(index) * size * np.dtype(dtype).itemsize
     if tables is None:
-        keys = xor_runs(pair.choose(bits_of(index, bits)), bits)
-        pads = pair.hash_chosen(keys, index, size)[:, 0].astype(dtype)
-        for rows in _blocks(len(index), size):
-            places = index[rows]
-            _, masked = pair.receive((len(places), size), dtype)
-            pads[rows] ^= masked[np.arange(len(places)), places]
+        with pair.choosing(bits_of(index, bits), table_bytes) as keys:
+            pads = pair.hash_chosen(xor_runs(keys, bits), index, size)[:, 0].astype(dtype)
+            for rows in _blocks(len(index), size):
+                places = index[rows]
+                _, masked = pair.receive((len(places), size), dtype)
+                pads[rows] ^= masked[np.arange(len(places)), places]
         return pads
 
     shares = random_share(index.shape, dtype)
-    key_0, key_1, flips = pair.offer(len(index) * bits)
+    key_0, key_1, flips = pair.offer(len(index) * bits, table_bytes)
     for rows in _blocks(len(index), size):
         spent = slice(rows.start * bits, rows.stop * bits)
         pads = pair.hash_offered(_entry_keys(key_0[spent], key_1[spent], flips[spent], bits))

@@ -2,33 +2,35 @@
 
 Transfers are made ahead of need, on random choices, and turned into the wanted ones by sending
 the difference (Beaver, CRYPTO 1995). So both halves of a product cross the wire at the same time,
-and a party that must wait for a round trip fills the wait with transfers.
+and a party that must wait fills the wait with transfers.
 
 The two run a flight apart. Whoever is ahead waits a round trip for the answer, and is then behind.
 """
 
+import copy
 import math
 import secrets
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from unpooled.arrays import Flags, Octets, Record, Words
 from unpooled.crypto import ot
-from unpooled.crypto.aes import BLOCK_BYTES, Aes
 from unpooled.threads import in_background, side_by_side
 from unpooled.wire.codec import CHUNK_BYTES
 from unpooled.wire.link import Link
+from vertical.shares.transfers import WIRE_BYTES, Pads, Stock, Transfers
+from vertical.shares.turns import Turns
 
 Share = NDArray[Any]  # unsigned integers, or flags
+A = TypeVar("A")
+B = TypeVar("B")
 
-_FIRST_BLOCK, _BLOCK = 1 << 10, 1 << 16  # transfers made at a time: each block doubles the last
-_BLOCKS_A_WAIT = 3  # under what 100 Mbit/s carry in 80 ms, so that no later message queues
-_MOST_AHEAD = 1 << 22
-_CACHED_BLOCKS = 1 << 13
+_BYTES_A_WAIT = 900_000  # under what 100 Mbit/s carry in 80 ms, so that no later message queues
 
 
 class Masked(Record):
@@ -36,7 +38,6 @@ class Masked(Record):
 
     flips: Octets  # packed: where a wanted choice differs from the random one
     values: Octets
-    blocks: int  # of transfers that the sender has made so far
 
 
 class Pair:
@@ -45,8 +46,10 @@ class Pair:
     def __init__(self, link: Link, first: bool) -> None:
         self.link, self.first = link, first
         link.chunk_bytes = CHUNK_BYTES // 4  # each flight waits for its last chunk twice
-        self.when_idle: Callable[[], None] = lambda: None  # the link is free for a round trip
-        self.ahead, self._their_blocks = not first, 0  # `ahead` follows from the calls alone
+        self.ahead = not first  # it follows from the calls alone
+        # Transfers worth having ready each way, or else a share of those used. Alike at both ends.
+        self.reserve: int | None = None
+        self.when_idle: Callable[[int], None] = lambda blocks: None  # room that transfers left
         lane = link.lane("transfers")
         if first:
             sender = ot.Sender(lane)
@@ -55,13 +58,27 @@ class Pair:
             receiver = ot.Receiver(lane)
             sender = ot.Sender(lane, reverse=receiver)
 
-        def choose(count: int) -> list[Share]:
+        def choose(count: int) -> Transfers:
             choices = random_flags(count)
             return [choices, *receiver.choose(choices).block(0)]
 
-        self._chosen = _Stock(choose)
-        self._offered = _Stock(lambda count: list(sender.offer(count).block(0)))
-        self._chosen_pads, self._offered_pads = _Pads(receiver.aes), _Pads(sender.aes)
+        self._chosen = Stock(choose)
+        self._offered = Stock(lambda count: list(sender.offer(count).block(0)))
+        self._pads = [(Pads(receiver.aes, at), Pads(sender.aes, at)) for at in range(2)]
+        self._turns, self._strand, self._spare = Turns(), 0, 0
+
+    def at_once(self, one: Callable[["Pair"], A], other: Callable[["Pair"], B]) -> tuple[A, B]:
+        """Run two strands of calls, each on its own thread and lane, in the flights of the longer.
+
+        They start their calls in turn, so a long wait in one holds up the other. They cannot nest.
+        """
+        aside = copy.copy(self)
+        aside.link, aside._strand = self.link.lane("aside"), 1
+        aside.link.chunk_bytes = self.link.chunk_bytes
+        aside.ahead = not self.ahead  # Its tables go the other way.
+        strands = self._turns.share([partial(one, self), partial(other, aside)])
+        first, second = side_by_side(lambda work: work(), strands)
+        return first, second
 
     def constant(self, value: ArrayLike, dtype: DTypeLike = np.uint64) -> Share:
         """A share of whole numbers or flags that the first party knows."""
@@ -75,15 +92,20 @@ class Pair:
         With `octets`, only so many bytes of each row of values travel, and come out right.
         """
         width, dtype = values.shape[1], values.dtype
-        (random, key), (key_0, key_1) = self._transfers(len(choices), len(values))
-        pad = self._chosen_pads.stretch([key], width, dtype)[0]
-        pad_0, pad_1 = self._offered_pads.stretch([key_0, key_1], width, dtype)
+        size = width * dtype.itemsize
+        octets = octets or size
+        (random, key), (key_0, key_1) = self._take(
+            len(choices), len(values), octets * (len(choices) - len(values))
+        )
+        chosen_pads, offered_pads = self._pads[self._strand]
+        pad = chosen_pads.stretch([key], width, dtype)[0]
+        pad_0, pad_1 = offered_pads.stretch([key_0, key_1], width, dtype)
         masked = np.add(values, pad_0, order="C")
         masked -= pad_1
         flips = choices ^ random
-        size = width * dtype.itemsize
-        sent = _resized(masked.view(np.uint8), octets or size)
-        their_flips, got = self._exchange(flips, sent, len(values), (len(pad), octets or size))
+        with self._waiting(_resized(masked.view(np.uint8), octets), flips):
+            their_flips, got = self.receive((len(pad), octets), np.uint8, len(values))
+        self.ahead = not self.ahead
         chosen = _resized(got, size).view(dtype)
         chosen *= random[:, None]
         chosen += pad  # their pad 0 + random × their values
@@ -92,151 +114,88 @@ class Pair:
         offered += np.multiply(values, their_flips[:, None], out=masked)
         return chosen, offered
 
-    def choose(self, choices: Flags) -> Words:
-        """(choices, 2): of each two keys that the peer offers, the chosen one."""
-        random, keys = self._chosen.take(choices.size)
-        self.send(flips=choices.ravel() ^ random)
-        self._fill_wait()
-        self.ahead = False
-        return keys
+    @contextmanager
+    def choosing(self, choices: Flags, answer: int) -> Iterator[Words]:
+        """(choices, 2): of each two keys that the peer offers, the chosen one.
 
-    def offer(self, count: int) -> tuple[Words, Words, Flags]:
+        The block receives the peer's `answer`, of so many bytes.
+        """
+        (random, keys), _ = self._take(choices.size, 0, answer, (True, not self.ahead))
+        with self._waiting(None, choices.ravel() ^ random):
+            yield keys
+        self.ahead = False
+
+    def offer(self, count: int, answer: int) -> tuple[Words, Words, Flags]:
         """Two keys for each transfer, and whether the second stands for a choice of 0."""
-        key_0, key_1 = self._offered.take(count)
-        if self.ahead:
-            self._fill_wait()
+        _, (key_0, key_1) = self._take(0, count, -answer, (self.ahead, True))
+        with self._filling():
+            flips, _ = self.receive((0,), np.uint8, flips=count)
         self.ahead = True
-        return key_0, key_1, self.receive((0,), np.uint8, flips=count)[0]
+        return key_0, key_1, flips
 
     def hash_chosen(self, keys: Words, places: Words, among: int) -> Words:
         """What `hash_offered` gives at these places, one in every run of `among` keys."""
-        return self._chosen_pads.hash_some(keys, places, among)
+        return self._pads[self._strand][0].hash_some(keys, places, among)
 
     def hash_offered(self, keys: Words) -> Words:
-        return self._offered_pads.hash(keys)
+        return self._pads[self._strand][1].hash(keys)
 
     def send(self, values: Share | None = None, flips: Flags | None = None) -> None:
-        self.link.send(self._masked(values, flips))
+        nothing = np.empty(0, np.uint8)
+        octets = nothing if values is None else values.ravel().view(np.uint8)
+        self.link.send(
+            Masked(flips=nothing if flips is None else np.packbits(flips), values=octets)
+        )
 
     def receive(
         self, shape: tuple[int, ...], dtype: DTypeLike, flips: int = 0
     ) -> tuple[Flags, Share]:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         message = self.link.recv(Masked, flips=(-(-flips // 8),), values=(size,))
-        self._their_blocks = message.blocks
         flags = np.unpackbits(message.flips, count=flips).view(np.bool_)
         return flags, message.values.view(dtype).reshape(shape)
 
-    def _exchange(
-        self, flips: Flags, values: Octets, their_flips: int, their_shape: tuple[int, ...]
-    ) -> tuple[Flags, Share]:
-        message, sending = self._masked(values, flips), None
-        if values.nbytes + len(flips) < CHUNK_BYTES // 2:
-            self.link.send(message)
-        else:  # Two long sends would wait for each other.
-            sending = in_background(lambda: self.link.send(message))
-        if self.ahead:
-            self._fill_wait()
-        self.ahead = not self.ahead
-        received = self.receive(their_shape, np.uint8, their_flips)
-        if sending:
-            sending.result()
-        return received
+    def _take(
+        self, chosen: int, offered: int, surplus: int, waits: tuple[bool, bool] | None = None
+    ) -> tuple[Transfers, Transfers]:
+        """A call's transfers. Both parties also plan what fills the link while it would idle.
 
-    def _fill_wait(self) -> None:
-        chosen, offered = self._chosen, self._offered
-        short = min(_MOST_AHEAD, chosen.taken // 4) - chosen.held
-        for _ in range(min(_BLOCKS_A_WAIT, short // _BLOCK)):
-            chosen.add_block()
-        if short < 2 * _BLOCK:
-            self.when_idle()
-        while offered.blocks < self._their_blocks and offered.held <= _MOST_AHEAD:
-            offered.add_block()
-
-    def _masked(self, values: Share | None, flips: Flags | None) -> Masked:
-        nothing = np.empty(0, np.uint8)
-        return Masked(
-            flips=nothing if flips is None else np.packbits(flips),
-            values=nothing if values is None else values.ravel().view(np.uint8),
-            blocks=self._chosen.blocks,
-        )
-
-    def _transfers(self, chosen: int, offered: int) -> list[list[Share]]:
-        wanted = [(self._chosen, chosen), (self._offered, offered)]
-        if all(count > stock.held for stock, count in wanted):
-            return side_by_side(lambda want: want[0].take(want[1]), wanted)
-        return [stock.take(count) for stock, count in wanted]
-
-
-class _Stock:
-    """Hands out random transfers, once each, in the order in which both parties make them."""
-
-    def __init__(self, make: Callable[[int], list[Share]]) -> None:
-        self.blocks = self.held = self.taken = 0
-        self._make, self._size = make, _FIRST_BLOCK
-        self._spare = deque([make(0)])
-
-    def add_block(self) -> None:
-        self._spare.append(self._make(self._size))
-        self.blocks, self.held = self.blocks + 1, self.held + self._size
-        self._size = min(2 * self._size, _BLOCK)
-
-    def take(self, count: int) -> list[Share]:
-        self.taken += count
-        if count <= len(self._spare[0][0]):
-            return self._cut(count)
-        taken = [np.empty((count, *array.shape[1:]), array.dtype) for array in self._spare[0]]
-        done = 0
-        while done < count:
-            if not self.held:
-                self.add_block()
-            if not len(self._spare[0][0]):
-                self._spare.popleft()
-            part = self._cut(count - done)
-            for whole, array in zip(taken, part, strict=True):
-                whole[done : done + len(array)] = array
-            done += len(part[0])
+        This party receives `surplus` more bytes than it sends. `waits` says if it, and its peer,
+        also wait a round trip.
+        """
+        mine, theirs = waits or (self.ahead, not self.ahead)
+        with self._turns.of(self._strand) as alone:
+            self._chosen.order(chosen)
+            self._offered.order(offered)
+            taken = self._chosen.take(chosen), self._offered.take(offered)
+            own_room = max(0, surplus) + (mine and alone) * _BYTES_A_WAIT
+            their_room = max(0, -surplus) + (theirs and alone) * _BYTES_A_WAIT
+            self._spare = self._chosen.plan_ahead(own_room // WIRE_BYTES, self.reserve)
+            self._offered.plan_ahead(their_room // WIRE_BYTES, self.reserve)
+            self._offered.start()
         return taken
 
-    def _cut(self, most: int) -> list[Share]:
-        part = [array[:most] for array in self._spare[0]]
-        self._spare[0] = [array[most:] for array in self._spare[0]]
-        self.held -= len(part[0])
-        return part
+    @contextmanager
+    def _waiting(self, values: Octets | None, flips: Flags) -> Iterator[None]:
+        """Send, and fill the wait for the answer."""
+        sending = None
+        if len(flips) // 8 + (0 if values is None else values.nbytes) < CHUNK_BYTES // 2:
+            self.send(values, flips)
+        else:  # Two long sends would wait for each other.
+            sending = in_background(partial(self.send, values, flips))
+        with self._filling():
+            yield
+        if sending:
+            sending.result()
 
-
-class _Pads:
-    """Hashes one direction's keys into pads, each under a tweak of its own."""
-
-    def __init__(self, aes: Aes) -> None:
-        self._aes, self._next = aes, 0
-
-    def hash(self, keys: Words) -> Words:
-        return self._hash(keys, self._numbers(len(keys)))
-
-    def hash_some(self, keys: Words, places: Words, among: int) -> Words:
-        return self._hash(keys, self._numbers(len(keys), among) + places)
-
-    def stretch(self, keys: list[Words], width: int, dtype: np.dtype[Any]) -> list[Share]:
-        """For each array of n keys, (n, width) pads."""
-        count, blocks = len(keys[0]), -(-width * dtype.itemsize // BLOCK_BYTES)
-        if blocks > 1:
-            numbers = self._numbers(count * blocks)
-            keys = [self._hash(side.repeat(blocks, axis=0), numbers) for side in keys]
-        return [side.reshape(count, 2 * blocks).view(dtype)[:, :width] for side in keys]
-
-    def _numbers(self, count: int, step: int = 1) -> Words:
-        first, self._next = self._next, self._next + count * step
-        return np.arange(first, self._next, step, dtype=np.uint64)
-
-    def _hash(self, keys: Words, numbers: Words) -> Words:
-        """Overwrites `keys`. The tweaks' second word sets them apart from the transfers' own."""
-        tweaks = np.full((min(len(keys), _CACHED_BLOCKS), 2), ~np.uint64(0))
-        for start in range(0, len(keys), _CACHED_BLOCKS):
-            part = keys[start : start + _CACHED_BLOCKS]
-            tweaks[: len(part), 0] = numbers[start : start + _CACHED_BLOCKS]
-            part[:] = self._aes.hash(part, tweaks[: len(part)])
-        return keys
+    @contextmanager
+    def _filling(self) -> Iterator[None]:
+        """No send outlasts its call, or the audit log might miss it."""
+        self._chosen.start()
+        if self._spare:
+            self.when_idle(self._spare)
+        yield
+        self._chosen.wait()
 
 
 def _resized(rows: Octets, size: int) -> Octets:
