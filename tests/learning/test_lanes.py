@@ -45,7 +45,7 @@ def test_every_overflow_shows_even_where_two_cancel(count):
 
 
 def test_a_common_value_widens_no_lane():
-    root = packed([-20, 31] * 10 + [10**6], [255] * 20 + [10**7])
+    root = packed([-20, 50] * 10 + [10**6], [255] * 20 + [10**7])
     heavy = heavy_cells(root)
     assert np.flatnonzero(heavy).tolist() == [20]
     assert lanes_below(root, heavy) == (8, 8)

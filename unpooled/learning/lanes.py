@@ -14,7 +14,7 @@ from unpooled.jit import kernel
 from unpooled.learning.packing import draw
 
 FEWEST_LANES, MOST_LANES = 2, 8  # The fewest hold any packed sum.
-_HEADROOM = 2  # for a child's gradients, which may have cancelled in its parent
+_HEADROOM = 1.25  # for a child's gradients, which may have cancelled in its parent
 
 
 def heavy_cells(root: Words) -> Flags:
@@ -26,7 +26,7 @@ def heavy_cells(root: Words) -> Flags:
 def lanes_below(parent: Words, heavy: Flags) -> tuple[int, int]:
     """For a child's hessians, which cannot overflow them, and for its gradients, which may."""
     hessian, gradient = _largest(parent.view(np.int64), heavy)
-    return _lanes_for(hessian), _lanes_for(2 * _HEADROOM * gradient)
+    return _lanes_for(hessian), _lanes_for(int(2 * _HEADROOM * gradient))
 
 
 def narrow(histograms: Words, lanes: Ints, heavy: Ints) -> Words:
