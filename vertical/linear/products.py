@@ -20,6 +20,7 @@ from vertical.shares import open_to, opened, random_share
 
 _UNIT = 2.0**UNIT_BITS
 _VECTOR_BITS = 22
+_CHUNK_BYTES = 1 << 16  # the relay passes on whole chunks, and each step waits for the last
 
 
 class Sizes(NamedTuple):
@@ -65,6 +66,8 @@ def gradients(team: Team, sizes: Sizes, columns: Ints, steps: int) -> Iterator[G
         others = [place for place in range(len(team.silos)) if place != team.place]
         if team.place < 2:
             owners = [_lane(team, place, team.place) for place in others]
+            for link in owners:
+                link.chunk_bytes = _CHUNK_BYTES
             cells = [sizes.widths[place] for place in others]
             vectors = stack.enter_context(
                 vector_holder(

@@ -23,6 +23,8 @@ MAX_SCORE = 15.0  # a partner's is clipped to this size, which leaves room for t
 MAX_RESIDUAL = 2048.0
 MAX_WEIGHT = 2000  # times the mean; neighbouring nodes must differ by under half of MAX_RESIDUAL
 _CELL, _CELL_BITS = 0.5, 13
+_SPARE = 1 << 16  # transfers, which are made in whole blocks
+_MOST_RESERVED = 1 << 21  # a reserve is kept both ways, though only one needs it
 _STEP = _CELL / (1 << _CELL_BITS)
 
 Curve = Objective | Literal["softplus"]  # an objective's mean, or log(1 + eˣ)
@@ -63,6 +65,8 @@ def shares(
     dither = np.random.default_rng(0).integers(2 << _CELL_BITS, size=len(share), dtype=np.uint32)
     cell, within = np.divmod(share - dither if team.leads else share + dither, 1 << _CELL_BITS)
     bits = 5 + math.ceil(math.log2(len(team.silos) - 1))
+    transfers = len(share) * (2 * bits + layout.place_bits) + _SPARE  # of the next step
+    pair.reserve = transfers if transfers <= _MOST_RESERVED else None
     if not team.leads:
         nodes = lookup(pair, np.r_[cell + 1, cell] >> 1, bits, None, layout.entry)
         return _interpolate(pair, layout, nodes, _place(curve, layout, cell, within))
