@@ -254,6 +254,8 @@ def test_a_weight_that_no_table_can_hold_is_refused():
     labels = Labels(y, weight, 0 * y, keys=None, training=len(y), classes=2)
     with pytest.raises(DataError, match="over 2,000 times the mean"):
         outcomes_of("binary", labels, 10)
+    (counts,), *_ = outcomes_of("poisson", labels, 10)
+    assert (counts.weight * counts.y).max() <= fit.MAX_RESIDUAL / 2
 
 
 def test_a_reference_level_is_honoured_at_a_partner(tmp_path):
@@ -299,6 +301,14 @@ def test_a_column_that_two_silos_have_does_no_harm_to_the_scores(tmp_path, objec
     truth = pooled(objective, frame.y, dummies(frame[["age", "region", "late"]]))
     assert abs(coef.age + 12 * coef.months - truth.coef.age) < 0.05 * truth.std_err.age
     assert any("collinear" in text for text in joint.report.warnings) == (objective == "regression")
+
+
+def test_columns_that_nearly_repeat_across_silos_give_the_pooled_fit(tmp_path):
+    frame = noisy("binary")
+    frame["guess"] = frame.age + np.random.default_rng(3).normal(0, frame.age.std() / 10, 600)
+    joint = Joint(LinearModel("binary"), frame, TWO | {"bureau": ["guess", "late"]}, tmp_path)
+    truth = pooled("binary", frame.y, dummies(frame[["age", "region", "guess", "late"]]))
+    assert distance(joint.release().summary(), truth) < 0.1
 
 
 @pytest.mark.parametrize("every", [2, 3, 5, 7])

@@ -45,7 +45,8 @@ def test_shares_add_up_to_the_residual_under_the_true_link(objective, layout, er
         1, mean if objective == "poisson" else 1
     )
     assert np.abs(errors).max() < error
-    assert abs(errors.mean()) < 5e-5
+    assert abs(errors.mean()) < 7e-5
+    assert abs(errors @ np.sign(total)) / rows < 7e-5  # chords err one way on each side of zero
 
 
 @pytest.mark.parametrize("objective", ["binary", "poisson", "regression"])

@@ -135,9 +135,8 @@ def _conjugate(changes: list[Floats], points: Floats) -> list[tuple[Floats, floa
             if abs(shared - earlier @ points @ change) > _SKEW * math.sqrt(bend * its_bend):
                 break
             left = change - earlier * shared / its_bend
-            if (
-                left_bend := float(left @ points @ left)
-            ) > 0.01 * bend:  # or only noise would be left
+            left_bend = float(left @ points @ left)
+            if left_bend > 0.01 * bend:  # or only noise would be left
                 change, bend = left, left_bend
         pairs.append((change, bend))
     return pairs

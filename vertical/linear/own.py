@@ -71,7 +71,7 @@ def outcomes_of(
     """Each output's rows in the units of the fit; the class rates; the unit; and the origin."""
     y, weight, offset = (values[: labels.training] for values in labels[:3])
     weight = weight / weight.mean()
-    if weight.max() > MAX_WEIGHT:
+    if weight.max() > MAX_WEIGHT and objective != "poisson":  # whose unit grows to fit
         raise DataError(f"A weight is over {MAX_WEIGHT:,} times the mean. Cap the largest weights.")
     if objective == "regression":
         centre, unit = float(np.mean(y - offset)), float(np.std(y - offset))

@@ -3,7 +3,7 @@
 The label holder has a, and the pair have shares of the partners' b. For each row it makes a table
 of the residual at nodes ½ apart. The first partner looks up the nodes on either side of its share,
 one even and one odd, and the pair interpolate between them. That is exact for the identity and
-the exponential. For the logistic function it errs by about 0.001, without bias.
+the exponential. For the logistic function it errs by up to about 0.002, without bias.
 """
 
 import math
