@@ -310,9 +310,10 @@ class BinHolder:
                 masks = slots.masks(self._cells)
                 plain = slots.add_to_each(masks, levels, self._key.modulus)
                 added = blinder.result().encrypt(plain)
+                chooser = receiver.result()  # If it failed, the peer would never read the reply.
                 if self._reply(self._key.add([sums.take_totals(), added])):
                     tops = slots.bits_below(masks).T
-                    keys = receiver.result().choose(tops).block(0)[0, :, 0].reshape(tops.shape)
+                    keys = chooser.choose(tops).block(0)[0, :, 0].reshape(tops.shape)
                     levelled = slots.unpack(masks).T - (self._table.weights.view(np.uint64) << 63)
                     batches.put([levelled + keys, tops.astype(np.uint64)])
         receiver.result()

@@ -12,6 +12,8 @@ from unpooled.crypto import encrypted_columns, ot, paillier
 from unpooled.crypto.montgomery import RandomPowers
 from unpooled.crypto.paillier import Ciphertexts, Encryptor, Slots
 from unpooled.errors import DataError, PolicyError, ProtocolError
+from unpooled.wire import link as wire_link
+from unpooled.wire import relay
 from unpooled.wire.link import Link
 from unpooled.wire.memory import run_parties
 from vertical import private_sums
@@ -444,6 +446,19 @@ def test_malformed_messages_end_the_job(monkeypatch, kind, damage, cause):
     monkeypatch.setattr(Link, "send", damage_the_first)
     with pytest.raises(ProtocolError, match=cause):
         run(some_bins(20), COUNTS, some_words(30, 20))
+
+
+def test_a_failed_set_up_of_the_carries_ends_the_job(monkeypatch):
+    """The peer reads no sums before that set-up, and they are more than a pipe holds."""
+
+    def broken(link):
+        raise ProtocolError("broken")
+
+    monkeypatch.setattr(ot, "Receiver", broken)
+    monkeypatch.setattr(relay, "PIPE_CHUNKS", 1)
+    monkeypatch.setattr(wire_link, "CHUNK_BYTES", 1024)
+    with pytest.raises(ProtocolError, match="broken"):
+        run(some_bins(9), COUNTS, some_words(1, 9))
 
 
 def test_a_short_key_is_refused():

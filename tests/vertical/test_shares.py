@@ -7,6 +7,7 @@ import pytest
 from support import Transcripts, run_pair
 
 from unpooled.errors import ProtocolError
+from unpooled.wire import relay
 from unpooled.wire.memory import run_parties
 from vertical import shares
 from vertical.shares import Pair
@@ -126,6 +127,23 @@ def test_a_strand_that_fails_ends_the_job_and_frees_the_other(failing):
     with pytest.raises(ProtocolError):
         compute(lambda pair: pair.at_once(partial(strand, 0), partial(strand, 1)))
     assert all(ended.acquire(timeout=60) for _ in range(4))
+
+
+def test_a_bad_block_of_transfers_made_ahead_ends_the_job(monkeypatch):
+    """The peer waits for its other blocks to leave, and they are more than a pipe holds."""
+    monkeypatch.setattr(relay, "PIPE_CHUNKS", 1)
+
+    def role(pair, x):
+        shares.select(pair, x > 0, x)
+        pair.reserve = 1 << 18
+        if pair.ahead:
+            pair.link.lane("transfers").send(Masked(flips=x, values=x))
+        shares.select(pair, x > 0, x)
+        pair.reserve, x = 0, x.repeat(2000)
+        return shares.select(pair, x > 0, x)
+
+    with pytest.raises(ProtocolError, match="no valid Corrections"):
+        compute(role, uniform(1, np.uint8))
 
 
 def test_select_on_bits_that_one_party_knows():

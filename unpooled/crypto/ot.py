@@ -1,7 +1,7 @@
 """Any number of 1-of-2 oblivious transfers of random keys, for four bytes and one flight each.
 
 The sender gets two keys for each transfer. The receiver gets the one that it chose, and the sender
-does not learn which. Both make the same calls in the same order, from one thread.
+does not learn which. Both make the same calls in the same order, one at a time.
 """
 
 from collections.abc import Sequence

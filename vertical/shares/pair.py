@@ -62,8 +62,8 @@ class Pair:
             choices = random_flags(count)
             return [choices, *receiver.choose(choices).block(0)]
 
-        self._chosen = Stock(choose)
-        self._offered = Stock(lambda count: list(sender.offer(count).block(0)))
+        self._chosen = Stock(choose, reads=False)
+        self._offered = Stock(lambda count: list(sender.offer(count).block(0)), reads=True)
         self._pads = [(Pads(receiver.aes, at), Pads(sender.aes, at)) for at in range(2)]
         self._turns, self._strand, self._spare = Turns(), 0, 0
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
@@ -24,9 +23,10 @@ _CACHED_BLOCKS = 1 << 13
 class Stock:
     """One direction's transfers, handed out once each. Both parties plan and take alike."""
 
-    def __init__(self, make: Callable[[int], Transfers]) -> None:
-        self._make, self._making = make, threading.Lock()
-        self._maker: Future[None] | None = None
+    def __init__(self, make: Callable[[int], Transfers], *, reads: bool) -> None:
+        """If `make` `reads`, it goes on after a failure: the peer may be waiting for room."""
+        self._make, self._reads, self._making = make, reads, threading.Lock()
+        self._failure: BaseException | None = None
         self._taken = self._planned = self._started = self._made = 0
         self._blocks: SimpleQueue[Transfers | BaseException] = SimpleQueue()
         self._rest = make(0)
@@ -41,12 +41,14 @@ class Stock:
     def start(self) -> None:
         """Make what is planned, on a thread of its own."""
         if self._planned > max(self._made, self._started):
-            self._started, self._maker = self._planned, in_background(self._catch_up)
+            self._started = self._planned
+            in_background(self._catch_up)
 
     def wait(self) -> None:
-        """Until all that was started is made."""
-        if self._maker:
-            self._maker.result()
+        """Until all that is planned is made."""
+        self._catch_up()
+        if self._failure:
+            raise self._failure
 
     def order(self, count: int) -> None:
         """The next `take` will want so many."""
@@ -78,14 +80,15 @@ class Stock:
 
     def _catch_up(self) -> None:
         with self._making:
-            try:
-                while self._made < self._planned:
-                    size = min(self._made + _FIRST_BLOCK, _BLOCK)
-                    self._blocks.put(self._make(size))
-                    self._made += size
-            except BaseException as error:
-                self._blocks.put(error)
-                raise
+            while self._made < self._planned and (self._reads or not self._failure):
+                size = min(self._made + _FIRST_BLOCK, _BLOCK)
+                try:
+                    block = self._make(size)
+                    self._blocks.put(self._failure or block)
+                except BaseException as error:
+                    self._failure = self._failure or error
+                    self._blocks.put(self._failure)
+                self._made += size
 
 
 class Pads:
