@@ -276,9 +276,7 @@ def _renew_and_start(
 @STEPS.step
 @additive
 def _mark_heavy(site: Site, heavy: Flags) -> None:
-    if heavy.shape != (site.state.columns.cells,):
-        raise _out_of_step()
-    site.state.heavy = np.flatnonzero(heavy)
+    site.state.heavy = heavy
 
 
 @STEPS.step
@@ -287,13 +285,14 @@ def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words,
     columns = site.state.columns
     if (
         (splits.columns >= columns.count).any()
+        or site.state.heavy.shape != (columns.cells,)
         or (nodes.ndim, lanes.shape) != (1, (nodes.size, 2))
         or len(nodes) > max(1, _WORDS_PER_SUM // columns.cells)
         or not all(FEWEST_LANES <= count <= MOST_LANES for count in lanes.flat)
     ):
         raise _out_of_step()
     sums, histograms = _pair(site, lambda shard: (shard.split(splits), shard.histograms(nodes)))
-    return sums, narrow(histograms, lanes, site.state.heavy)
+    return sums, narrow(histograms, lanes, np.flatnonzero(site.state.heavy))
 
 
 @STEPS.step

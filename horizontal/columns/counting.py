@@ -79,7 +79,7 @@ def _count(site: Site, column: Ints, start: Words, bits: Ints, by: Ints) -> tupl
     """
     parent, starts = _split(start, bits, by)
     lows, highs = _numbers(start), _numbers(starts + _width(bits - by)[parent] - np.uint64(1))
-    before, first, upto = np.empty_like(column), np.empty_like(column), np.empty_like(parent)
+    before, first, upto = np.zeros_like(column), np.zeros_like(column), np.zeros_like(parent)
     spans = (_spans(each, len(site.state.sorted)) for each in (column, column[parent]))
     for values, cells, parts in zip(site.state.sorted, *spans, strict=True):
         before[cells] = values.searchsorted(lows[cells], "left")

@@ -267,6 +267,16 @@ def test_cells_hold_exactly_their_rows_however_many_ways_they_are_split():
         assert (np.diff(cells.low) > 0).all(), name
 
 
+def test_a_cell_of_no_column_counts_nothing():
+    def driver(silos):
+        silos.broadcast(quantiles._sort, ["x"])
+        one = np.ones(1, np.int64)
+        return silos.sum(counting._count, one, np.zeros(1, np.uint64), 64 * one, 4 * one)
+
+    counts, beyond = drive(STEPS, driver, spread(pd.DataFrame({"x": np.arange(100.0)})))
+    assert not np.r_[counts, beyond].any()
+
+
 def test_few_distinct_values_get_a_bin_each():
     frame = awkward_columns()[["tenths"]]
     bins = edges_of(spread(frame))["tenths"].searchsorted(np.arange(-5, 6) / 10, "right")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from horizontal_support import run, spread
+from horizontal_support import drive, run, spread
 from mixed_tables import OBJECTIVES, mixed
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, roc_auc_score
@@ -15,14 +15,17 @@ from support import DATA, Transcripts, needs_data
 
 import unpooled
 from horizontal import tree_rows, trees
+from horizontal.columns import schema
 from horizontal.core import Call
 from horizontal.fitted import Piece
 from horizontal.sums import secure_sum
 from horizontal.sums.secure_sum import Part
 from unpooled import BoostedTrees, DecisionTree, Horizontal, RandomForest
-from unpooled.errors import DataError, SpecError, StoppedError
+from unpooled.errors import DataError, ProtocolError, SpecError, StoppedError
 from unpooled.learning import grower
 from unpooled.learning.alone import XGBOOST_OBJECTIVES
+from unpooled.learning.binning import Binning, Columns
+from unpooled.learning.tree import Splits
 from unpooled.models.trees import bin_table
 from unpooled.policy import Policy
 from unpooled.tasks.horizontal import FitTrees
@@ -94,6 +97,23 @@ def test_a_histogram_that_overflows_its_lanes_is_summed_again(monkeypatch):
     monkeypatch.setattr(tree_rows, "lanes_below", lambda *_: (8, 8))
     assert grown(fit(spec, frame, options={"observe": (twice := Transcripts())})) == grown(roomy)
     assert len(twice.received("coordinator", Part)) > len(once.received("coordinator", Part))
+
+
+def test_heavy_cells_are_checked_against_the_columns_in_use():
+    def driver(silos):
+        agreed, spec = schema.agree_schema(silos, "binary"), BoostedTrees("binary")
+        for edges in ([-1.0, 0, 1], [0.0]):
+            binnings = [Binning(edges=np.array(edges))]
+            tree_rows.SiloRows(silos, agreed, binnings, Columns.of(binnings, [0]), spec, True)
+            if len(edges) > 1:
+                silos.broadcast(tree_rows._mark_heavy, np.zeros(binnings[0].bin_count, np.bool_))
+        silos.sum(
+            tree_rows._split, Splits.of([]), np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
+        )
+
+    tables = spread(mixed("binary", 300)[["age", "y"]])
+    with pytest.raises(ProtocolError, match="do not suit its columns"):
+        drive(trees.ALGORITHM, driver, tables, Horizontal(label="y"))
 
 
 def test_a_wide_forest_sums_only_sampled_columns_and_grows_the_same_trees(monkeypatch):
