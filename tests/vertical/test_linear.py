@@ -18,7 +18,7 @@ from unpooled.tables import held_out, read
 from unpooled.tasks.vertical import FitVerticalLinear
 from vertical import private_sums
 from vertical.linear import blind_scores, fit
-from vertical.linear.own import outcomes_of
+from vertical.linear import own as owning
 
 COLUMNS = ["age", "region", "debt", "job", "late"]
 
@@ -253,8 +253,8 @@ def test_a_weight_that_no_table_can_hold_is_refused():
     y = np.arange(len(weight)) % 2.0
     labels = Labels(y, weight, 0 * y, keys=None, training=len(y), classes=2)
     with pytest.raises(DataError, match="over 2,000 times the mean"):
-        outcomes_of("binary", labels, 10)
-    (counts,), *_ = outcomes_of("poisson", labels, 10)
+        owning.outcomes_of("binary", labels, 10)
+    (counts,), *_ = owning.outcomes_of("poisson", labels, 10)
     assert (counts.weight * counts.y).max() <= fit.MAX_RESIDUAL / 2
 
 
@@ -380,6 +380,21 @@ def test_bad_input_is_refused(tmp_path, settings, change, data, error, cause):
             tmp_path,
             data,
         )
+
+
+@pytest.mark.parametrize(("column", "cell"), [("flag", np.nan), ("ward", "rare"), ("flag", 1e6)])
+def test_no_single_row_stands_apart_in_a_sum_of_bare_labels(column, cell, monkeypatch, tmp_path):
+    random, designs, whiten = np.random.default_rng(0), [], owning.whiten
+    frame = people(rows=600)[["id"]].assign(
+        y=random.integers(2, size=600),
+        flag=1.0 * random.integers(2, size=600),
+        ward=random.choice(["east", "west"], 600),
+    )
+    frame.loc[0, column] = cell
+    monkeypatch.setattr(owning, "whiten", lambda *given: designs.append(d := whiten(*given)) or d)
+    Joint(LinearModel("binary"), frame, {"bank": ["y"], "shop": [column]}, tmp_path)
+    (values,) = np.vstack([design.columns for design in designs])
+    assert np.unique(values.round(9), return_counts=True)[1].min() >= 10
 
 
 @needs_data

@@ -30,9 +30,19 @@ class Design(NamedTuple):
     stretch: Floats  # by column: its squared length among standardised terms, which a ridge weighs
 
 
-def whiten(terms: Terms, values: Floats, weight: Floats, min_rows: int, ridge: bool) -> Design:
-    """`weight` multiplies the residuals, as far as this party knows."""
+def whiten(
+    terms: Terms, values: Floats, weight: Floats, min_rows: int, ridge: bool, bare: bool = False
+) -> Design:
+    """`weight` multiplies the residuals, as far as this party knows.
+
+    Where the label holder has no terms, they are `bare` labels, and often whole numbers. A sum's
+    fraction would then give the labels of a few rows that stand at a column's mean.
+    """
     _check_size(len(terms.names), len(weight))
+    if bare:
+        values = np.array([_without_few_gaps(each, min_rows) for each in values]).reshape(
+            values.shape
+        )
     filled, used = terms.filled(values), weight > 0
     while True:
         design = _whiten(terms, filled, used, ridge)
@@ -43,6 +53,8 @@ def whiten(terms: Terms, values: Floats, weight: Floats, min_rows: int, ridge: b
         seen /= np.sqrt(len(weight))
         exposed = singled_out(seen, min_rows)
         blanked = int(np.count_nonzero(weight) - np.count_nonzero(used))
+        if bare and blanked and not exposed.any():
+            exposed = used & (np.cumsum(used) <= min_rows - blanked)
         if not exposed.any():
             return design._replace(blanked=blanked > 0)
         if not (exposed & used).any():
@@ -96,6 +108,13 @@ def rows_to_hide(sums: int, rows: int, min_rows: int) -> int:
         return 1
     most = max(min_rows, min(rows // 2, _MOST_HIDDEN))
     return next((rare for rare in range(min_rows, most) if safe_sums(rare, rows) >= sums), most)
+
+
+def _without_few_gaps(values: Floats, min_rows: int) -> Floats:
+    gaps = np.isnan(values)
+    if not 0 < np.count_nonzero(gaps) < min(min_rows, len(gaps)):
+        return values
+    return np.where(gaps, np.quantile(values[~gaps], 0.5, method="lower"), values)
 
 
 def _whiten(terms: Terms, filled: Floats, used: Flags, ridge: bool) -> Design:

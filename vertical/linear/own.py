@@ -47,8 +47,10 @@ def prepare(
     table, min_rows = me.table.take(np.arange(len(weight))), job.policy.min_rows
     variables = variables_of(table, me.features) if task.columns_of in (None, job.me) else []
     values = Schema(variables=variables, classes=[]).values(table)
+    bare = False
     if isinstance(me, FollowingRows):
-        min_rows = rows_to_hide(me.link.recv(LeadingTerms).count, len(weight), min_rows)
+        leading = me.link.recv(LeadingTerms).count
+        min_rows, bare = rows_to_hide(leading, len(weight), min_rows), not leading
     spec, lines, coded = task.spec, [], variables
     if isinstance(spec, Scorecard):
         lines = cards.blank_lines(variables, values[:, weight > 0], spec.max_bin, min_rows)
@@ -58,7 +60,7 @@ def prepare(
     terms, left_out = choose_terms(coded, counted, spec.reference, min_rows)
     for peer in job.partners if isinstance(me, LeadingRows) else ():
         job.links.to(peer).send(LeadingTerms(count=min(len(terms.names), MAX_TERMS)))
-    design = whiten(terms, values, weight, min_rows, bool(spec.ridge))
+    design = whiten(terms, values, weight, min_rows, bool(spec.ridge), bare)
     design = design._replace(left_out=left_out | design.left_out)
     categories = {fold(variable.name) for variable in variables if variable.levels is not None}
     references = [name for name in spec.reference if fold(name) in categories]
