@@ -30,9 +30,11 @@ class Cost(NamedTuple):
 def steps_of(task: FitLinear | FitVerticalLinear, tables: list[Size]) -> int:
     """The more levels, the likelier that some have one class only, or repeat another silo's."""
     levels = sum(max(0, min(t.terms - t.columns, 30 * t.categories)) for t in tables)
-    return min(
-        task.spec.max_iter, (6 if isinstance(task, FitLinear) else 10) + min(levels // 4, 22)
-    )
+    if isinstance(task, FitLinear):
+        steps = 6
+    else:  # Many terms on few rows correlate across silos by chance.
+        steps = 9 + 60 * sum(t.terms for t in tables) // max(1, min(t.rows for t in tables))
+    return min(task.spec.max_iter, steps + min(levels // 4, 22))
 
 
 def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -> Iterator[Cost]:
@@ -60,7 +62,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         steps = steps_of(task, tables) * outputs
         for width in widths + widths[2:]:
             yield sums(steps, width, width, 20, 4e-7)
-        yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 400 * rows), 9 * steps)
+        yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 260 * rows), 7 * steps)
         return
     depth, trees = task.spec.max_depth, task.spec.n_estimators * outputs
     nodes = trees * 2**depth
@@ -75,8 +77,8 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         yield sums(counted * nodes / 2, table.columns, table.bins, 26, 1.5e-7)
     choices = nodes * sum(table.bins for table in tables)
     plain = trees * (0.1 * depth + 1e-5 * rows) + nodes * 4e-7 * rows + 5e-5 * choices
-    sent = rows * (650 * trees + 20 * nodes) + 2.5e5 * nodes + 2300 * choices
-    yield Cost(plain, 0, sent, 31 * depth * trees)
+    sent = rows * (650 * trees - 500 + 19 * nodes) + 2.5e5 * nodes + 2300 * choices
+    yield Cost(plain, 0, sent, 28 * depth * trees)
 
 
 def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> Iterator[Cost]:
@@ -95,7 +97,7 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         )
 
     starting = 0.13 + 0.1 * private + 0.15 * (task.data.aggregation == "paillier")
-    yield Cost(plain=starting * silos + columns * (1e-8 * rows + 2e-4 * silos), trips=12)
+    yield Cost(plain=starting * silos + columns * (1e-8 * rows + 2e-4 * silos), trips=8)
     yield sums(15, 60 * columns + 2000 * table.categories, 200 * columns)
     if isinstance(task, FitTrees):
         from unpooled.learning import forest, grower  # numba is slow to import
@@ -110,10 +112,10 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         # Few rows leave a deep tree sparse.
         nodes = trees / (2 ** (1 - depth) + 17 / (rows * boosted.subsample))
         share = boosted.colsample_bytree * boosted.colsample_bynode
-        cells, levels = nodes * table.bins * (0.55 if table.bins >= 4096 else 1), depth + 1
+        cells, levels = nodes * table.bins * (0.4 if table.bins >= 4096 else 1), depth + 1
         if grower.samples_few(table.bins, share):
             cells, levels = (trees + 2 * share * nodes) * table.bins, 2 * depth
-        yield sums(15, 45 * table.bins)
+        yield sums(15, 14 * table.bins)
         yield sums(trees * levels, cells, 800 * nodes)
         yield Cost(plain=rows * (1e-8 * columns + trees * (8e-8 + 1.2e-9 * columns)) + 2e-8 * cells)
     elif isinstance(task, FitLinear):
