@@ -4,6 +4,7 @@ Each method is a step over every silo's shards. Only integers are summed, so the
 same however the rows are spread.
 """
 
+import math
 from collections.abc import Callable
 from itertools import compress
 from typing import Annotated, TypeVar
@@ -41,6 +42,7 @@ R = TypeVar("R")
 _ROWS_PER_SHARD = 100_000  # fewer are summed sooner than another histogram is added
 _WORDS_PER_SUM = 1 << 22
 _ROWS_PER_BUCKET, _MAX_BUCKETS = 4, 1 << 16
+_NARROWING = 0.995  # of the margin at each sum. An overflow doubles it, so one sum in 140 has one
 _MANY_CELLS = 4096  # in a histogram. With fewer, bytes cost less than rounds do
 
 
@@ -58,6 +60,7 @@ class SiloRows:
     ) -> None:
         self.columns, self._silos, self._rows = columns, silos, agreed.rows
         self._spec, self._lanes = spec, dict[int, tuple[int, int]]()
+        self._margin = 1.0  # in the gradients' lanes
         self._heavy = np.zeros(0, np.bool_)  # by cell, from the first root on
         self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
@@ -95,13 +98,17 @@ class SiloRows:
         else:
             sums, root = self._silos.sum(_start_tree, number, self._units)
         self._ready = {0: root[0]}
+        (whole,) = self._units.sums(sums)
+        per_row = whole.hessian / self._units.scale.hessian / max(whole.rows, 1)
+        self._least = math.ceil(self._silos.min_rows * per_row)  # the hessian of so many rows
         if not len(self._heavy):
-            self._heavy = heavy_cells(root[0])
+            self._heavy = heavy_cells(root[0], self._least)
             self._silos.broadcast(_mark_heavy, self._heavy)
-        return self._units.sums(sums)[0], self._units.scale
+        return whole, self._units.scale
 
     def foresee(self, parents: dict[int, Words]) -> None:
-        self._lanes = {node: lanes_below(words, self._heavy) for node, words in parents.items()}
+        known = self._heavy, self._least, self._units.ratio * self._margin
+        self._lanes = {node: lanes_below(words, *known) for node, words in parents.items()}
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         # 5. Split a level. The next level's histograms come in the same sum.
@@ -160,6 +167,7 @@ class SiloRows:
         sums, words = self._silos.sum(_split, splits, np.array(nodes, np.int64), lanes)
         found, whole = widen(words, lanes, np.flatnonzero(self._heavy), self.columns.cells)
         whole |= (lanes == FEWEST_LANES).all(axis=1)
+        self._margin = max(1, self._margin * (_NARROWING if whole.all() else 2))
         self._ready |= compress(zip(nodes, found, strict=True), whole)
         return sums
 

@@ -45,11 +45,17 @@ def test_every_overflow_shows_even_where_two_cancel(count):
 
 
 def test_a_common_value_widens_no_lane():
-    root = packed([-20, 50] * 10 + [10**6], [255] * 20 + [10**7])
-    heavy = heavy_cells(root)
+    root = packed([0] * 21, [255] * 20 + [10**7])
+    heavy = heavy_cells(root, 1)
     assert np.flatnonzero(heavy).tolist() == [20]
-    assert lanes_below(root, heavy) == (8, 8)
-    assert lanes_below(root, np.zeros_like(heavy)) == (2, 2)
+    assert lanes_below(root, heavy, 1, 2) == (8, 7)
+    assert lanes_below(root, np.zeros_like(heavy), 1, 2) == (2, 2)
+
+
+def test_lanes_tell_of_no_gradient_and_no_small_cell():
+    plain, telling = packed([0] * 21, [1] * 21), packed([10**6] * 21, [1] * 20 + [3000])
+    assert not (heavy := heavy_cells(telling, 3000)).any()
+    assert lanes_below(telling, heavy, 3000, 2) == lanes_below(plain, heavy, 3000, 2) == (5, 4)
 
 
 def test_one_huge_gradient_keeps_the_units_fine():

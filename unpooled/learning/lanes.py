@@ -14,19 +14,23 @@ from unpooled.jit import kernel
 from unpooled.learning.packing import draw
 
 FEWEST_LANES, MOST_LANES = 2, 8  # The fewest hold any packed sum.
-_HEADROOM = 1.25  # for a child's gradients, which may have cancelled in its parent
 
 
-def heavy_cells(root: Words) -> Flags:
-    """Those far fuller than most, such as a zero that many rows share. At most a tenth are."""
+def heavy_cells(root: Words, least: int) -> Flags:
+    """Those above `least` and far fuller than most, such as a common zero. At most a tenth are."""
     hessians = root & 0xFFFFFFFF
-    return np.asarray(hessians > 2 * np.quantile(hessians, 0.9))
+    return np.asarray(hessians > max(least, 2 * np.quantile(hessians, 0.9)))
 
 
-def lanes_below(parent: Words, heavy: Flags) -> tuple[int, int]:
-    """For a child's hessians, which cannot overflow them, and for its gradients, which may."""
-    hessian, gradient = _largest(parent.view(np.int64), heavy)
-    return _lanes_for(hessian), _lanes_for(int(2 * _HEADROOM * gradient))
+def lanes_below(parent: Words, heavy: Flags, least: int, ratio: float) -> tuple[int, int]:
+    """For a child's hessians, which cannot overflow them, and for its gradients, which may.
+
+    The silos see the lanes. So these follow from no gradient, and from no hessian under `least`.
+    `ratio` is about a row's gradient over its hessian, in their units. Half of it cancels in a
+    cell, which leaves a bit for the sign.
+    """
+    hessian = max(least, _largest(parent.view(np.int64), heavy))
+    return _lanes_for(hessian), _lanes_for(int(ratio * hessian))
 
 
 def narrow(histograms: Words, lanes: Ints, heavy: Ints) -> Words:
@@ -61,12 +65,11 @@ def _weights(cells: int) -> Ints:
 
 
 @kernel
-def _largest(cells: Ints, heavy: Flags) -> tuple[int, int]:
-    hessian = gradient = 0
+def _largest(cells: Ints, heavy: Flags) -> int:
+    hessian = 0
     for cell in range(len(cells)):
-        word = cells[cell] * (1 - heavy[cell])
-        hessian, gradient = max(hessian, word & 0xFFFFFFFF), max(gradient, abs(word >> 32))
-    return hessian, gradient
+        hessian = max(hessian, (cells[cell] & 0xFFFFFFFF) * (1 - heavy[cell]))
+    return hessian
 
 
 @kernel

@@ -55,6 +55,11 @@ class Units(NamedTuple):
         hessian *= 2 ** (32 - int(min(max(wanted, 2**16), 2**31)).bit_length())
         return self._replace(scale=Scale(gradient, hessian))
 
+    @property
+    def ratio(self) -> float:
+        """All packed gradients' sizes over all packed hessians, to within a factor of two."""
+        return self.fine.gradient / self.scale.gradient * self.scale.hessian / self.fine.hessian / 2
+
     def sums(self, words: Words) -> list[Sums]:
         """Of each node, whose words lie along the last axis."""
         gradient_unit, hessian_unit = self.fine.gradient / _FINER, self.fine.hessian / _FINER
