@@ -120,6 +120,7 @@ def weigh_evidence(job: Job, task: WeighEvidence) -> Evidence | None:
         table = me.table.take(np.arange(me.training))
         evidence.partner(me.link, table, me.features, max_bin, job.policy)
         return None
+    job.progress("weighing evidence", 0, 0)
     columns = evidence.label_holder(
         links_to(job, job.partners),
         job.me,
@@ -140,6 +141,7 @@ def correlate(job: Job, task: Correlate) -> Correlations | None:
         leader, training = me.link.peer, me.training
     else:
         leader, training = job.me, me.labels.training
+        job.progress("correlating", 0, 0)
     team = Team(job.links, [leader, *(silo for silo in job.silos if silo != leader)])
     table, key_bits = me.table.take(np.arange(training)), (data.key_bits, policy.min_key_bits)
     return correlations.correlate(team, table, me.features, policy.min_rows, key_bits)
