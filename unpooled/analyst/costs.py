@@ -62,6 +62,7 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         steps = steps_of(task, tables) * outputs
         for width in widths + widths[2:]:
             yield sums(steps, width, width, 20, 4e-7)
+        yield Cost(plain=steps * sum(w * w * (2e-11 * rows + 3e-10 * w) for w in widths))
         yield Cost(steps * (0.02 + 1.5e-6 * rows), 0, steps * (1e5 + 260 * rows), 7 * steps)
         return
     depth, trees = task.spec.max_depth, task.spec.n_estimators * outputs
@@ -134,6 +135,6 @@ def horizontal(task: HorizontalFit, table: Size, outputs: int, silos: int) -> It
         steps = min(passes, max(1, silos - 2)) + bool(strategy.bits)
         exchanges = strategy.rounds * steps * (3 if task.deadline else 2)
         yield sums(exchanges, steps * words, rounds * (8 * size + 300 * silos * steps))
-        epochs = 1 if isinstance(strategy, FedSGD) else 1 + strategy.epochs
-        yield Cost(plain=rounds * epochs * rows * (1.2e-7 + 1.5e-9 * table.terms + 3.5e-10 * size))
+        epochs, each = (1, 2e-8) if isinstance(strategy, FedSGD) else (1 + strategy.epochs, 1.2e-7)
+        yield Cost(plain=rounds * epochs * rows * (each + 1.5e-9 * table.terms + 3.5e-10 * size))
         yield Cost(plain=rows * table.terms * (1e-8 + 4e-8 * private))
