@@ -20,7 +20,7 @@ from unpooled.policy import Disclosure
 from unpooled.specs.data import Horizontal
 from unpooled.tasks.horizontal import HorizontalTask
 from unpooled.wire.codec import M, encode
-from unpooled.wire.link import Link
+from unpooled.wire.link import Link, send_to_all
 
 if TYPE_CHECKING:
     from unpooled.tables import Table
@@ -243,8 +243,7 @@ class Silos:
         self._tell(Call(step=None, arguments=np.empty(0, np.uint8)))
 
     def _tell(self, call: Call) -> Any:
-        for link in self._links:
-            link.send(call)
+        send_to_all(self._links, call)
         return self._own(call) if self._own and call.step else None
 
     def _add(self, call: Call) -> list[NDArray[Any]]:

@@ -97,12 +97,12 @@ class SiloRows:
             sums, root = guess[1]
         else:
             sums, root = self._silos.sum(_start_tree, number, self._units)
-        self._ready = {0: root[0]}
+        self._ready = {0: root}
         (whole,) = self._units.sums(sums)
         per_row = whole.hessian / self._units.scale.hessian / max(whole.rows, 1)
         self._least = math.ceil(self._silos.min_rows * per_row)  # the hessian of so many rows
         if not len(self._heavy):
-            self._heavy = heavy_cells(root[0], self._least)
+            self._heavy = heavy_cells(root, self._least)
             self._silos.broadcast(_mark_heavy, self._heavy)
         return whole, self._units.scale
 
@@ -269,8 +269,7 @@ def _renew(site: Site, number: int, tree: Tree | None) -> tuple[Words, Words]:
 @STEPS.step
 @additive
 def _start_tree(site: Site, number: int, units: Units) -> tuple[Words, Words]:
-    root = np.zeros(1, np.int64)
-    return _pair(site, lambda shard: (shard.start_tree(number, units), shard.histograms(root)))
+    return _pair(site, lambda shard: shard.start_tree(number, units))
 
 
 @STEPS.step

@@ -32,17 +32,32 @@ def test_a_partition_sums_each_nodes_rows(columns):
     words, first_cells = random.integers(0, 2**64, 5000, np.uint64), 9 * np.arange(columns)
     right = random.random((2, 256)) < 0.5
     partition = Partition(bins, np.full(columns, 9))
+    partition.restart(words)
     partition.split(Splits.of([(0, 0, right[0])]))
     partition.undo(np.array([0]))
     partition.split(Splits.of([(1, columns - 1, right[1])]))
     sides = ~right[1, bins[:, -1]], right[1, bins[:, -1]]
-    for found, inside in zip(partition.histograms(np.array([3, 4]), words), sides, strict=True):
+    for found, inside in zip(partition.histograms(np.array([3, 4])), sides, strict=True):
         expected = np.zeros(9 * columns, np.uint64)
         np.add.at(expected, bins[inside] + first_cells, words[inside, None])
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 127, 128, 254])
+def test_a_root_is_right_however_many_words_have_changed():
+    random = np.random.default_rng(0)
+    bins, words = random.integers(0, 9, (3000, 21), np.uint8), np.zeros(3000, np.uint64)
+    partition = Partition(bins, np.full(21, 9))
+    for changed, sampled in [(1, 1), (0.1, 1), (0, 1), (0.01, 1), (1, 0.3), (0.2, 1), (1, 0)]:
+        fresh = random.integers(0, 2**64, 3000, np.uint64) * (random.random(3000) < sampled)
+        words = np.where(random.random(3000) < changed, fresh, words)
+        expected = np.zeros(9 * 21, np.uint64)
+        np.add.at(expected, bins + 9 * np.arange(21), words[:, None])
+        np.testing.assert_array_equal(found := partition.restart(words), expected)
+        found += np.uint64(1)  # as adding the shards does
+        partition.split(Splits.of([(0, 0, random.random(256) < 0.5)]))
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 8, 9, 127, 128, 254])
 def test_bins_are_those_of_a_sorted_search(count):
     random = np.random.default_rng(count)
     edges = np.sort(random.normal(size=count))

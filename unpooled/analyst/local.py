@@ -196,6 +196,11 @@ def _start(program: str, folder: Path) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", program, "run", str(folder), "--tethered"]
     (folder / "log.txt").touch(mode=0o600)
     with (folder / "log.txt").open("ab") as log:
-        return subprocess.Popen(
+        process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
         )
+    if sys.platform == "linux":
+        # Or on their shared cores, a woken thread pushes out its waker, only to wait for the GIL.
+        with suppress(OSError):
+            os.sched_setscheduler(process.pid, os.SCHED_BATCH, os.sched_param(0))
+    return process

@@ -13,6 +13,8 @@ from unpooled.errors import DataError
 from unpooled.jit import kernel
 from unpooled.specs.trees import BoostedTrees
 
+_TREES_A_DITHER = 16  # Under one dither, few coarsely rounded words change from tree to tree.
+
 
 class Scale(NamedTuple):
     """What one unit of each half stands for. Powers of two, which keep whole weights exact."""
@@ -38,9 +40,13 @@ def unpack(words: Words, scale: Scale) -> tuple[Floats, Floats]:
 
 def draws(keys: Words, spec: BoostedTrees, tree: int) -> tuple[Flags | bool, Words]:
     """Which rows a tree samples, and the dither that rounds their gradients."""
-    salts = np.random.SeedSequence([spec.seed, tree, 1]).generate_state(2, np.uint64)
-    sampled = spec.subsample == 1 or draw(keys, salts[0]) < spec.subsample * 2.0**64
-    return sampled, draw(keys, salts[1])
+
+    def drawn(*purpose: int) -> Words:
+        (salt,) = np.random.SeedSequence([spec.seed, *purpose]).generate_state(1, np.uint64)
+        return draw(keys, salt)
+
+    sampled = spec.subsample == 1 or drawn(tree, 1) < spec.subsample * 2.0**64
+    return sampled, drawn(tree // _TREES_A_DITHER, 2)
 
 
 @kernel

@@ -25,12 +25,26 @@ class Partition:
         self._bins, self._by_column, self._bin_counts = bins, bins.T.copy(), bin_counts
         self._scratch = np.empty(len(bins), np.uint32)
         self._cells = np.zeros(len(bin_counts) * _STRIDE, np.uint64)
-        self.restart()
+        self._words = np.zeros(len(bins), np.uint64)
+        self._root = np.zeros(bin_counts.sum(), np.uint64)
+        self.restart(self._words)
 
-    def restart(self) -> None:
+    def restart(self, words: Words) -> Words:
+        """Put all rows at the root with these words, and give its histogram.
+
+        Where it is less work, that is the last root's and the sum of what has changed.
+        """
+        if words.shape != self._words.shape:
+            raise ValueError("the words do not match the rows")
         self.order = np.arange(len(self._bins), dtype=np.uint32)
         self.spans = np.zeros((2 * MAX_NODES + 1, 2), np.int64)
         self.spans[0, 1] = len(self._bins)
+        change, self._words = words - self._words, words
+        if np.count_nonzero(change) >= np.count_nonzero(words):
+            change, self._root[:] = words, 0
+        span = np.array([[0, _list_nonzero(change, self._scratch)]])
+        self._root += self._summed(self._scratch, span, change)[0]
+        return self._root.copy()
 
     def split(self, splits: Splits) -> None:
         turns = splits.nodes, splits.checked_columns(self._bins), splits.right_bins()
@@ -39,21 +53,23 @@ class Partition:
     def undo(self, nodes: Ints) -> None:
         self.spans[2 * nodes + 1], self.spans[2 * nodes + 2] = self.spans[nodes], 0
 
-    def histograms(self, nodes: Ints, words: Words) -> Words:
-        found = np.empty((len(nodes), self._bin_counts.sum()), np.uint64)
-        spans, bins = self.spans[nodes], self._bins.ravel()
-        _sum_words(found, self.order, spans, bins, self._bin_counts, words, self._cells)
-        return found
+    def histograms(self, nodes: Ints) -> Words:
+        return self._summed(self.order, self.spans[nodes], self._words)
 
-    def sampled_histograms(self, nodes: Ints, columns: Ints, words: Words) -> Words:
+    def sampled_histograms(self, nodes: Ints, columns: Ints) -> Words:
         """Node after node, the cells of its own row of `columns`."""
         counts = self._bin_counts[columns]
-        found = np.zeros(counts.sum(), np.uint64)
-        _sum_sampled(found, self.order, self.spans[nodes], columns, counts, self._by_column, words)
+        found, spans = np.zeros(counts.sum(), np.uint64), self.spans[nodes]
+        _sum_sampled(found, self.order, spans, columns, counts, self._by_column, self._words)
         return found
 
     def add_leaves(self, tree: Tree, margins: Floats) -> None:
         _add_values(self.order, self.spans[tree.leaves], tree.values, margins)
+
+    def _summed(self, order: Places, spans: Ints, words: Words) -> Words:
+        found = np.empty((len(spans), len(self._root)), np.uint64)
+        _sum_words(found, order, spans, self._bins.ravel(), self._bin_counts, words, self._cells)
+        return found
 
 
 def _typed_prefetch(_: Any, array: Any, place: Any) -> Any:
@@ -71,6 +87,15 @@ def _typed_prefetch(_: Any, array: Any, place: Any) -> Any:
 
 
 prefetch: Any = intrinsic(_typed_prefetch)
+
+
+@kernel
+def _list_nonzero(words: Words, rows: Places) -> int:
+    count = 0
+    for row in range(len(words)):
+        rows[np.uint64(count)] = row
+        count += words[row] != 0
+    return count
 
 
 @kernel

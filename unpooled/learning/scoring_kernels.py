@@ -8,12 +8,19 @@ from unpooled.jit import kernel
 
 @kernel
 def bin_numbers(values: Floats, edges: Floats) -> Octets:
-    """A binary search with no branch to mispredict. `edges` is padded to 255 with NaN."""
-    bins = np.empty(len(values), np.uint8)
+    """`edges` is padded to 255 with NaN. Counting every eighth is vector work, and so quicker than
+    halving, in which each step waits for the one before. That does the rest, without a branch.
+    """
+    bins, eighths = np.empty(len(values), np.uint8), edges[7::8].copy()
     for row in range(len(values)):
-        value, below = values[row], np.uint64(0)
-        for halvings in range(8):
-            step = np.uint64(128 >> halvings)
+        passed = 0
+        for edge in range(31):
+            passed += eighths[edge] <= values[row]
+        bins[row] = 8 * passed
+    for row in range(len(values)):
+        value, below = values[row], np.uint64(bins[row])
+        for halvings in range(3):
+            step = np.uint64(4 >> halvings)
             below += step * np.uint64(edges[below + step - np.uint64(1)] <= value)
         bins[row] = (below + np.uint64(1)) * np.uint64(value == value)
     return bins

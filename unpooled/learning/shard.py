@@ -153,17 +153,16 @@ class Shard(Scored):
 
         return add(map(of_block, self._blocks))
 
-    def start_tree(self, number: int, units: Units) -> Words:
-        """The root's sums."""
+    def start_tree(self, number: int, units: Units) -> tuple[Words, Words]:
+        """The root's sums and its histogram."""
         sampled, dither = draws(self._keys, self._spec, number)
         pair = self._round[number % len(self._round)]
         if sampled is not True:
             pair = pair * np.where(self._common, self._spec.subsample, sampled)
         self._pair, self._units = pair, units
-        self._words = pack(pair[0], pair[1], units.scale, dither)
-        self._partition.restart()
+        root = self._partition.restart(pack(pair[0], pair[1], units.scale, dither))
         self._sum(np.zeros(1, np.int64))
-        return np.array(self._sums[0])
+        return np.array(self._sums[0]), root
 
     def split(self, splits: Splits) -> Words:
         """(splits, 2, sums): of each one's children."""
@@ -177,10 +176,10 @@ class Shard(Scored):
         self._sums[2 * nodes + 1] = self._sums[nodes]
 
     def histograms(self, nodes: Ints) -> Words:
-        return self._partition.histograms(nodes, self._words)
+        return self._partition.histograms(nodes)
 
     def sampled_histograms(self, nodes: Ints, columns: Ints) -> Words:
-        return self._partition.sampled_histograms(nodes, columns, self._words)
+        return self._partition.sampled_histograms(nodes, columns)
 
     def finish_tree(self, number: int, tree: Tree) -> None:
         self._partition.add_leaves(tree, self._margins[number % len(self._margins)])

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from cryptography.exceptions import InvalidTag
@@ -94,11 +94,7 @@ class Link:
         return self._links.to(self.peer, f"{self._lane}/{name}")
 
     def send(self, message: Record) -> None:
-        parts = encode(message)
-        self.sent += (size := sum(map(len, parts)))
-        self._links.observe(Crossing("sent", self.peer, self._lane, message, size))
-        for chunk in chunks(parts, self.chunk_bytes):
-            self._links.transport.put(self.peer, self._lane, self._seal(chunk))
+        send_to_all([self], message)
 
     def recv(self, kind: type[M], **shapes: Shape) -> M:
         """The next message. Each keyword gives an array field's shape; None fits any length."""
@@ -113,6 +109,12 @@ class Link:
         self._links.observe(Crossing("received", self.peer, self._lane, message, size))
         return message
 
+    def _put(self, message: Record, parts: list[memoryview]) -> None:
+        self.sent += (size := sum(map(len, parts)))
+        self._links.observe(Crossing("sent", self.peer, self._lane, message, size))
+        for chunk in chunks(parts, self.chunk_bytes):
+            self._links.transport.put(self.peer, self._lane, self._seal(chunk))
+
     def _seal(self, chunk: bytes) -> bytes:
         return self._sealer.encrypt(next(self._send_nonces), chunk, None)
 
@@ -125,3 +127,9 @@ class Link:
                 f"A message from {self.peer} was changed, dropped or replayed on its way. "
                 "Ask the coordinator's operator to look into it."
             ) from error
+
+
+def send_to_all(links: Iterable[Link], message: Record) -> None:
+    parts = encode(message)
+    for link in links:
+        link._put(message, parts)
