@@ -13,7 +13,7 @@ from unpooled.jit import kernel
 from unpooled.learning.tree import MAX_NODES, Splits, Tree
 
 Places = NDArray[np.uint32]
-AHEAD = 32  # rows that are fetched from memory before their turn
+_AHEAD = 32  # rows that are fetched from memory before their turn
 _COLUMNS, _ROWS = 20, 2048  # at a time, so that the cells being added to stay in the first cache
 _STRIDE = 256 + 8  # between columns' cells. A power of two would crowd a few of the cache's sets
 
@@ -113,14 +113,12 @@ def _divide(
         node, bins, right = nodes[split], by_column[columns[split]], rights[split]
         start, end = spans[node, 0], spans[node, 1]
         rows = order[start:end]
-        lefts = others = np.uint64(0)
+        others = np.uint64(0)
         for place in range(len(rows)):
             row = rows[place]
-            turn = np.uint64(right[bins[row]])
-            rows[lefts] = scratch[others] = row
-            lefts += np.uint64(1) - turn
-            others += turn
-        rest = rows[lefts:]
+            rows[np.uint64(place) - others] = scratch[others] = row
+            others += np.uint64(right[bins[row]])
+        rest = rows[len(rows) - np.int64(others) :]
         for place in range(len(rest)):
             rest[place] = scratch[place]
         spans[2 * node + 1, 0], spans[2 * node + 2, 1] = start, end
@@ -148,7 +146,7 @@ def _sum_words(
             for first in range(0, width, _COLUMNS):
                 count, block = min(_COLUMNS, width - first), cells[first * _STRIDE :]
                 for place in range(start, min(start + _ROWS, len(rows))):
-                    coming = rows[np.uint64(min(place + AHEAD, len(rows) - 1))]
+                    coming = rows[np.uint64(min(place + _AHEAD, len(rows) - 1))]
                     prefetch(words, coming)
                     prefetch(bins, coming * width + first)
                     prefetch(bins, coming * width + min(first + 3 * _COLUMNS, width) - 1)

@@ -14,7 +14,7 @@ from unpooled.learning.binning import Columns
 from unpooled.learning.grower import Sums
 from unpooled.learning.losses import Loss
 from unpooled.learning.packing import Scale, draw, draws, pack
-from unpooled.learning.partition import AHEAD, Partition, Places, prefetch
+from unpooled.learning.partition import Partition, Places, prefetch
 from unpooled.learning.totals import tally
 from unpooled.learning.tree import MAX_NODES, Splits, Tree
 from unpooled.specs.trees import BoostedTrees
@@ -22,6 +22,7 @@ from unpooled.specs.trees import BoostedTrees
 _BLOCK = 1 << 15  # rows whose temporary arrays stay in the cache
 _FINER = 2**30  # than a packed gradient, a node's own sums are
 _LOG_BITS = 20
+_AHEAD = 128  # rows that are fetched from memory before their turn
 _UNITS_A_ROW = 4
 _SIDES = np.array([1, 2])
 
@@ -238,7 +239,7 @@ def _sum_into(
         count = gradient = hessian = logs = squares = 0
         rows = order[spans[small, 0] : spans[small, 1]]
         for place in range(len(rows)):
-            row, coming = rows[place], rows[np.uint64(min(place + AHEAD, len(rows) - 1))]
+            row, coming = rows[place], rows[np.uint64(min(place + _AHEAD, len(rows) - 1))]
             prefetch(gradients, coming)
             prefetch(hessians, coming)
             g, h = gradients[row], hessians[row]
