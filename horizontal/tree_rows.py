@@ -62,7 +62,7 @@ class SiloRows:
         self._spec, self._lanes = spec, dict[int, tuple[int, int]]()
         self._margin = 1.0  # in the gradients' lanes
         self._heavy = np.zeros(0, np.bool_)  # by cell, from the first root on
-        self._guess: tuple[Units, list[Words]] | None = None  # and the next root's sums, if so
+        self._guess: tuple[Units, Words, Words] | None = None  # and the next root's sums, if so
         self._boosting, self._batch = boosting, max(1, _WORDS_PER_SUM // columns.cells)
         # 2. Bin the rows, and find the start from the labels' sums.
         terms, weights = map(total, silos.sum(_bin, binnings, spec))
@@ -94,7 +94,7 @@ class SiloRows:
         # 4. Pack the gradients at one scale, and sum the root.
         self._units, guess, self._guess = self._fitting(number), self._guess, None
         if guess and guess[0] == self._units:
-            sums, root = guess[1]
+            _, sums, root = guess
         else:
             sums, root = self._silos.sum(_start_tree, number, self._units)
         self._ready = {0: root}
@@ -104,11 +104,12 @@ class SiloRows:
         if not len(self._heavy):
             self._heavy = heavy_cells(root, self._least)
             self._silos.broadcast(_mark_heavy, self._heavy)
+        if not number % len(self._start):  # The next round's first root will be much like it.
+            self._root_lanes = np.array([self._lanes_below(root)])
         return whole, self._units.scale
 
     def foresee(self, parents: dict[int, Words]) -> None:
-        known = self._heavy, self._least, self._units.ratio * self._margin
-        self._lanes = {node: lanes_below(words, *known) for node, words in parents.items()}
+        self._lanes = {node: self._lanes_below(words) for node, words in parents.items()}
 
     def split(self, splits: Splits) -> list[tuple[Sums, Sums]]:
         # 5. Split a level. The next level's histograms come in the same sum.
@@ -165,11 +166,17 @@ class SiloRows:
         counts = [self._lanes.pop(node, (FEWEST_LANES, FEWEST_LANES)) for node in nodes]
         lanes = np.array(counts, np.int64).reshape(-1, 2)
         sums, words = self._silos.sum(_split, splits, np.array(nodes, np.int64), lanes)
-        found, whole = widen(words, lanes, np.flatnonzero(self._heavy), self.columns.cells)
-        whole |= (lanes == FEWEST_LANES).all(axis=1)
+        found, whole = self._widen(words, lanes)
         self._margin = max(1, self._margin * (_NARROWING if whole.all() else 2))
         self._ready |= compress(zip(nodes, found, strict=True), whole)
         return sums
+
+    def _lanes_below(self, parent: Words) -> tuple[int, int]:
+        return lanes_below(parent, self._heavy, self._least, self._units.ratio * self._margin)
+
+    def _widen(self, words: Words, lanes: Ints) -> tuple[Words, Flags]:
+        found, whole = widen(words, lanes, np.flatnonzero(self._heavy), self.columns.cells)
+        return found, whole | (lanes == FEWEST_LANES).all(axis=1)
 
     def _renew(self, tree: Tree | None, number: int = 0) -> None:
         # 3. Sum the losses, and the sizes of the next round's gradients.
@@ -177,9 +184,12 @@ class SiloRows:
         last = spec.n_estimators * len(self._start) - 1
         if tree and number < last and not spec.early_stopping_rounds:
             # Another tree is sure to follow, and units seldom change: start it in the same sum.
-            units = self._fitting(number + 1)
-            losses, magnitudes, *root = self._silos.sum(_renew_and_start, number, tree, units)
-            self._guess = units, root
+            units, lanes = self._fitting(number + 1), self._root_lanes
+            losses, magnitudes, sums, words = self._silos.sum(
+                _renew_and_start, number, tree, units, lanes
+            )
+            (root,), (whole,) = self._widen(words, lanes)
+            self._guess = (units, sums, root) if whole else None
         else:
             losses, magnitudes = self._silos.sum(_renew, number, tree)
         self._losses = total(losses)[: len(self._weights)] / self._weights
@@ -275,9 +285,11 @@ def _start_tree(site: Site, number: int, units: Units) -> tuple[Words, Words]:
 @STEPS.step
 @additive
 def _renew_and_start(
-    site: Site, number: int, tree: Tree, units: Units
+    site: Site, number: int, tree: Tree, units: Units, lanes: Ints
 ) -> tuple[Words, Words, Words, Words]:
-    return *_renew(site, number, tree), *_start_tree(site, number + 1, units)
+    losses, magnitudes = _renew(site, number, tree)
+    sums, root = _start_tree(site, number + 1, units)
+    return losses, magnitudes, sums, _narrowed(site, root[None], lanes)
 
 
 @STEPS.step
@@ -292,14 +304,22 @@ def _split(site: Site, splits: Splits, nodes: Ints, lanes: Ints) -> tuple[Words,
     columns = site.state.columns
     if (
         (splits.columns >= columns.count).any()
-        or site.state.heavy.shape != (columns.cells,)
-        or (nodes.ndim, lanes.shape) != (1, (nodes.size, 2))
+        or nodes.ndim != 1
         or len(nodes) > max(1, _WORDS_PER_SUM // columns.cells)
-        or not all(FEWEST_LANES <= count <= MOST_LANES for count in lanes.flat)
     ):
         raise _out_of_step()
     sums, histograms = _pair(site, lambda shard: (shard.split(splits), shard.histograms(nodes)))
-    return sums, narrow(histograms, lanes, np.flatnonzero(site.state.heavy))
+    return sums, _narrowed(site, histograms, lanes)
+
+
+def _narrowed(site: Site, histograms: Words, lanes: Ints) -> Words:
+    if (
+        site.state.heavy.shape != histograms.shape[1:]
+        or lanes.shape != (len(histograms), 2)
+        or not all(FEWEST_LANES <= count <= MOST_LANES for count in lanes.flat)
+    ):
+        raise _out_of_step()
+    return narrow(histograms, lanes, np.flatnonzero(site.state.heavy))
 
 
 @STEPS.step

@@ -99,12 +99,26 @@ def test_a_histogram_that_overflows_its_lanes_is_summed_again(monkeypatch):
     assert len(twice.received("coordinator", Part)) > len(once.received("coordinator", Part))
 
 
+def test_a_later_root_comes_narrow_and_in_no_sum_of_its_own(monkeypatch):
+    monkeypatch.setattr(tree_rows, "_MANY_CELLS", 0)
+    spec = BoostedTrees("binary", n_estimators=6, max_bin=256, learning_rate=0.01)
+    fit(spec, mixed("binary", 3000), options={"observe": (seen := Transcripts())})
+    shapes = [[shape for _, shape in part.layout] for part in seen.received("coordinator", Part)]
+    whole = [each[1][0] for each in shapes if len(each) == 2 and each[0] == (5,)]
+    narrow = [each[3][0] for each in shapes if len(each) == 4 and each[2] == (5,)]
+    assert (len(whole), len(narrow)) == (3, 3 * 5)
+    assert max(narrow) < 0.6 * whole[0]
+
+
 def test_heavy_cells_are_checked_against_the_columns_in_use():
     def driver(silos):
         agreed, spec = schema.agree_schema(silos, "binary"), BoostedTrees("binary")
         for edges in ([-1.0, 0, 1], [0.0]):
             binnings = [Binning(edges=np.array(edges))]
-            tree_rows.SiloRows(silos, agreed, binnings, Columns.of(binnings, [0]), spec, True)
+            rows = tree_rows.SiloRows(
+                silos, agreed, binnings, Columns.of(binnings, [0]), spec, True
+            )
+            silos.sum(tree_rows._start_tree, 0, rows._fitting(0))
             if len(edges) > 1:
                 silos.broadcast(tree_rows._mark_heavy, np.zeros(binnings[0].bin_count, np.bool_))
         silos.sum(
