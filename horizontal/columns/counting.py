@@ -13,6 +13,7 @@ import numpy as np
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import additive
 from unpooled.arrays import Flags, Floats, Ints, Words
+from unpooled.errors import ProtocolError
 
 STEPS = Algorithm()
 _BITS = 4  # a round, at most
@@ -77,6 +78,11 @@ def _count(site: Site, column: Ints, start: Words, bits: Ints, by: Ints) -> tupl
 
     A count in place of that word would give away the exact values of single rows.
     """
+    if not np.isin(by, range(_BITS + 1)).all():
+        raise ProtocolError(
+            "It was asked to split cells too many ways. "
+            "Check that every party runs the same, unmodified version."
+        )
     parent, starts = _split(start, bits, by)
     lows, highs = _numbers(start), _numbers(starts + _width(bits - by)[parent] - np.uint64(1))
     before, first, upto = np.zeros_like(column), np.zeros_like(column), np.zeros_like(parent)

@@ -17,7 +17,7 @@ from horizontal.columns.tags import tags
 from horizontal.core import Algorithm, Silos, Site
 from horizontal.partitions import each, whole_silo
 from unpooled.arrays import Ints
-from unpooled.errors import StoppedError
+from unpooled.errors import DataError, StoppedError
 from unpooled.tables.cells import NO_NUMBER
 from unpooled.tables.column import Column
 from unpooled.tables.features import MAX_LEVELS
@@ -27,6 +27,7 @@ _MOST = MAX_LEVELS + len(NO_NUMBER)  # some may turn out to mean missing
 _KEY_BITS = 48  # of a tag, below its column's number
 _WAYS = 16
 _SHORT = 16  # bytes; longer levels take another round
+_MOST_LETTERS = 1 << 25
 
 
 class _Held(NamedTuple):
@@ -128,6 +129,11 @@ def _count(site: Site, start: Ints, width: int) -> Ints:
 @whole_silo
 def _letters(site: Site, keys: Ints, room: Ints) -> tuple[Ints, Ints]:
     """The length and the first letters of its level of each key, times that level's rows."""
+    if np.abs(room, dtype=np.float64).sum() > _MOST_LETTERS:
+        raise DataError(
+            f"The common levels of all columns hold over {_MOST_LETTERS:,} bytes of text. "
+            "Exclude the columns of long texts."
+        )
     held: _Held = site.state.levels
     first, beyond = held.keys.searchsorted([keys, keys + 1])
     words = [held.words[at] if at < to else b"" for at, to in zip(first, beyond, strict=True)]

@@ -11,7 +11,7 @@ from horizontal.columns import counting, levels, quantiles, schema
 from horizontal.columns.column_names import ColumnTags
 from horizontal.core import Call
 from unpooled import Horizontal
-from unpooled.errors import DataError, PolicyError, SpecError, StoppedError
+from unpooled.errors import DataError, Error, PolicyError, SpecError, StoppedError
 from unpooled.learning.binning import learn_binning
 from unpooled.policy import Policy
 from unpooled.wire.codec import encode
@@ -275,6 +275,18 @@ def test_a_cell_of_no_column_counts_nothing():
 
     counts, beyond = drive(STEPS, driver, spread(pd.DataFrame({"x": np.arange(100.0)})))
     assert not np.r_[counts, beyond].any()
+
+
+@pytest.mark.parametrize("step", ["cells", "letters"])
+def test_a_silo_refuses_a_sum_that_would_fill_its_memory(step):
+    def driver(silos):
+        zero, forty = np.zeros(1, np.int64), np.full(1, 40)
+        if step == "letters":
+            return silos.sum(levels._letters, zero, 1 << forty)
+        return silos.sum(counting._count, zero, zero.view(np.uint64), forty, forty)
+
+    with pytest.raises(Error, match=r"too many ways|bytes of text"):
+        drive(STEPS, driver, spread(pd.DataFrame({"x": np.arange(100.0)})))
 
 
 def test_few_distinct_values_get_a_bin_each():
