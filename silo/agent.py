@@ -16,7 +16,7 @@ from silo.seat import RemoteSeat
 from unpooled import cluster
 from unpooled.errors import AuditError, Error, PolicyError, SpecError, StoppedError, StorageError
 from unpooled.files import drop_drafts
-from unpooled.party import monitoring, working
+from unpooled.party import memory, monitoring, working
 from unpooled.party.config import CONFIG_NAME, SiloConfig, read_toml
 from unpooled.party.enrolment import renew_if_due
 from unpooled.party.folder import Party
@@ -81,7 +81,10 @@ class Agent:
         return pb.JobIds(jobs=jobs)
 
     def _in_turn(self, job: str, work: Callable[[], None]) -> None:
-        """An old attempt may still be inside a kernel. It must not write beside the new one."""
+        """An old attempt may still be inside a kernel. It must not write beside the new one.
+
+        Nor may its tables stay beside the new one's, or outlast the job's end.
+        """
         self._jobs = {other: work for other, work in self._jobs.items() if not work.done()}
         earlier = self._jobs.get(job)
 
@@ -89,6 +92,7 @@ class Agent:
             if earlier:
                 earlier.exception()  # waits
             with monitoring.logging_errors():
+                memory.give_back()
                 work()
 
         self._jobs[job] = in_background(run)

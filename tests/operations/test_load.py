@@ -2,8 +2,10 @@
 
 from itertools import accumulate
 
+import pandas as pd
 from crowd import AT_ONCE, crowd, usage
 from deployment import until
+from faults import await_hold, cue, rigged, start
 
 
 def test_jobs_side_by_side_keep_apart_and_leave_nothing_behind(tmp_path):
@@ -20,3 +22,15 @@ def test_jobs_side_by_side_keep_apart_and_leave_nothing_behind(tmp_path):
         assert later.megabytes < min(warm.megabytes + 30, 500)
         until(lambda: usage(site, "silo0").threads < silo.threads + 10, seconds=30)
         assert usage(site, "silo0").files < silo.files + 10
+
+
+def test_a_silo_gives_back_the_memory_of_a_cancelled_job(tmp_path):
+    tables = dict.fromkeys(["bank", "bureau"], pd.DataFrame({"x": [1.0]}))
+    with rigged(tmp_path, tables) as site, site.analyst() as federation:
+        before = usage(site, "bank").megabytes
+        with cue(site, "hoard", "bank"):
+            job = start(federation)
+            await_hold(site, "bank")
+            assert usage(site, "bank").megabytes > before + 400
+            job.cancel()
+        until(lambda: usage(site, "bank").megabytes < before + 200, seconds=20)

@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+KEPT = []
+
 
 def cued(word):
     path = FOLDER / "tricks"
@@ -34,7 +36,7 @@ def rig_silo():
     from horizontal import worker as workers
     from silo.seat import RemoteSeat
     from unpooled import job as jobs
-    from unpooled.party import folder, identity
+    from unpooled.party import folder, identity, memory
     from unpooled.wire import link as links
 
     @wrap(jobs, "list_datasets")
@@ -42,6 +44,11 @@ def rig_silo():
         """A job with links, which needs no table and no kernel."""
         if cued("gil"):
             ctypes.PyDLL(None).sleep(5)  # PyDLL keeps the GIL.
+        if cued("hoard"):
+            memory.MOST_HOARDED, cycle = 0, [bytearray(b"x" * (1 << 20)) for _ in range(400)]
+            cycle.append(cycle)
+            KEPT.append(bytearray(1 << 20))  # above them on the heap, which so cannot shrink
+            hold_while("hoard")
         peers = [job.links.to(partner) for partner in job.partners]
         for turn in range(3):
             for link in peers:

@@ -1,11 +1,9 @@
 """What the three command-line programs share."""
 
 import atexit
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import sys
 import time
@@ -19,7 +17,7 @@ import typer
 from filelock import FileLock, Timeout
 
 from unpooled.errors import Error, SpecError, StorageError
-from unpooled.party import monitoring
+from unpooled.party import memory, monitoring
 from unpooled.party.config import ServerConfig
 from unpooled.party.folder import Party
 from unpooled.text import printable
@@ -85,7 +83,7 @@ def serving(party: Party[ServerConfig], tethered: bool) -> Iterator[None]:
         lock = FileLock(party.folder / "running.lock").acquire(timeout=0)
     except Timeout:
         raise SpecError(f"Another process serves {party.folder}. Stop that one first.") from None
-    _reuse_freed_memory()
+    memory.reuse_freed()
     monitoring.log_to(sys.stderr, party.name)
     if party.config.metrics_port:
         monitoring.serve_metrics(party.config.metrics_port)
@@ -105,15 +103,6 @@ def finishing() -> Iterator[None]:
         yield
     finally:
         _finishing.remove(token)
-
-
-def _reuse_freed_memory() -> None:
-    """glibc maps and unmaps each megabyte chunk afresh, which costs a job a fifth of its time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold, arena_max = -1, -2, -3, -8  # see mallopt(3)
-        ctypes.CDLL(None).mallopt(arena_max, 1)  # or each thread hoards what it frees
-        for setting, megabytes in ((trim_threshold, 64), (top_pad, 16), (mmap_threshold, 16)):
-            ctypes.CDLL(None).mallopt(setting, megabytes << 20)
 
 
 def _exit(*_: object) -> None:
