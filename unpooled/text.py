@@ -1,6 +1,10 @@
 """Others' text stays text, in a terminal, a page or a spreadsheet."""
 
 import json
+import re
+
+# A leading apostrophe keeps a spreadsheet from running a CSV cell as a formula.
+DEFUSING = r"^([-=+@\t\r])", r"'\1"
 
 
 def printable(text: str) -> str:
@@ -11,5 +15,4 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a CSV cell as a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return re.sub(*DEFUSING, text)

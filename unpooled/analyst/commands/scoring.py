@@ -1,6 +1,5 @@
 """The commands that score rows, and write the scores to a file."""
 
-import csv
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,7 @@ from unpooled.files import write_private
 from unpooled.models.pieces import LinearPiece
 from unpooled.models.scorecard import ReleasedScorecard
 from unpooled.party.program import examples
-from unpooled.text import spreadsheet_text
+from unpooled.text import DEFUSING, spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -121,10 +120,22 @@ def _write(scores: "pd.Series[float] | pd.DataFrame", out: Path) -> None:
     if out.suffix == ".parquet":
         write_private(out, table.to_parquet(index=False))
     else:
-        cells = table.map(lambda cell: spreadsheet_text(cell) if isinstance(cell, str) else cell)
-        cells.columns = cells.columns.map(spreadsheet_text)
-        # Unquoted, "a;=1" is two cells to a spreadsheet that divides at semicolons.
-        write_private(out, cells.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC).encode())
+        write_private(out, _csv(table))
     unmatched = int(table.iloc[:, scores.index.nlevels].isna().sum())
     lacking = f"; {unmatched:,} are unmatched and have no score" * bool(unmatched)
     display.say(f"Saved {len(table):,} rows to {out}{lacking}.")
+
+
+def _csv(table: "pd.DataFrame") -> bytes:
+    """All text is quoted: "a;=1" would be two cells to a spreadsheet that divides at semicolons."""
+    import pyarrow as pa  # slow to import
+    from pyarrow import compute, csv
+
+    columns, file = [], pa.BufferOutputStream()
+    for _, column in table.items():
+        cells = pa.array(column)
+        if column.dtype.kind == "O":
+            cells = compute.replace_substring_regex(cells.cast(pa.large_string()), *DEFUSING)
+        columns.append(cells)
+    csv.write_csv(pa.table(columns, [spreadsheet_text(name) for name in table.columns]), file)
+    return bytes(file.getvalue())
