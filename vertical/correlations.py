@@ -3,6 +3,8 @@
 The steps are those of docs/protocols/screening.md.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from unpooled.arrays import Floats, Record
@@ -28,7 +30,12 @@ class Widths(Record):
 
 
 def correlate(
-    team: Team, table: Table, features: list[Feature], min_rows: int, key_bits: tuple[int, int]
+    team: Team,
+    table: Table,
+    features: list[Feature],
+    min_rows: int,
+    key_bits: tuple[int, int],
+    progress: Callable[[int, int], None],
 ) -> Correlations | None:
     """`key_bits` has the job's size of key, and the least that this silo allows."""
     # 1. Standardise the columns of numbers, and name them to the label holder.
@@ -50,7 +57,7 @@ def correlate(
     if len(widths) != len(team.silos) or not all(0 < width <= MAX_TERMS for width in widths):
         raise malformed("A silo", Widths, "a number of columns is out of range")
     # 2. Open the mean products to the label holder.
-    products = cross_products(team, Sizes(widths, *key_bits), columns)
+    products = cross_products(team, Sizes(widths, *key_bits), columns, progress, rough=True)
     if not team.leads:
         return None
     silos = np.repeat(team.silos, widths)

@@ -4,6 +4,7 @@ One private sum counts both classes in a partner's unnamed bins. The label holde
 each hides a person, and only those are named. The steps are those of docs/protocols/screening.md.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ def label_holder(
     max_bin: int,
     key_bits: int,
     min_rows: int,
+    progress: Callable[[int, int], None],
 ) -> list[ColumnEvidence]:
     # 1. Learn the shape of each partner's bins.
     offers = [_receive_offer(link) for link in links]
@@ -68,7 +70,9 @@ def label_holder(
     # 2. Count both classes in each, as the two halves of a word.
     words = np.uint64(1) << 32 * y[None].astype(np.uint64)
     cells = [sum(map(len, offer.ordered)) for offer in offers]
-    with vector_holder(links, rows=len(y), cells=cells, vectors=1, key_bits=key_bits) as sums:
+    with vector_holder(
+        links, rows=len(y), cells=cells, vectors=1, key_bits=key_bits, progress=progress
+    ) as sums:
         shares = sums.shares(words)
 
     found = []

@@ -87,11 +87,13 @@ def vector_holder(
     key_bits: int = 2048,
     columns: bool = False,
     paced: bool = False,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Iterator["VectorHolder"]:
     """The side with up to `vectors` vectors of `rows` words.
 
     `cells` has each partner's number of bins or, where the partners hold `columns`, of those.
     If `paced`, pads that are not yet awaited leave only at `batches.allow`, and delay no message.
+    `progress` is told how many blocks of a batch have left, of how many.
     """
     _check_size(rows, max(cells))
     key = PrivateKey(key_bits)
@@ -99,7 +101,7 @@ def vector_holder(
     for lane, count in zip(lanes, cells, strict=True):  # 1.
         lane.send(SumsOffer(key=key.public, rows=rows, cells=count, vectors=vectors))
     holder = VectorHolder(links, key, rows, cells, vectors, columns)
-    with holder.batches.made_by(partial(holder.send_pads, paced), holder.collect_sums):
+    with holder.batches.made_by(partial(holder.send_pads, paced, progress), holder.collect_sums):
         yield holder
 
 
@@ -161,18 +163,23 @@ def column_holder(
 def _table_holder(
     link: Link, table: _Table, vectors: int, min_key_bits: int
 ) -> Iterator["BinHolder"]:
-    offer = link.lane(_LANE).recv(SumsOffer)  # 1.
+    key = offered_key(link.lane(_LANE), table.rows, table.cells, vectors, min_key_bits)  # 1.
+    holder = BinHolder(link, key, table, vectors)
+    with holder.batches.made_by(holder.sum_pads):
+        yield holder
+        holder.end_lane()
+
+
+def offered_key(link: Link, rows: int, cells: int, vectors: int, min_key_bits: int) -> PublicKey:
+    offer = link.recv(SumsOffer)
     if offer.key.bits < min_key_bits:
         raise PolicyError(
             f"{link.peer} offers a {offer.key.bits}-bit Paillier key, but the policy asks for "
             f"{min_key_bits} bits. Run the job with a longer key."
         )
-    if (offer.rows, offer.cells, offer.vectors) != (table.rows, table.cells, vectors):
+    if (offer.rows, offer.cells, offer.vectors) != (rows, cells, vectors):
         raise malformed(link.peer, SumsOffer, "its sizes are not this job's")
-    holder = BinHolder(link, offer.key, table, vectors)
-    with holder.batches.made_by(holder.sum_pads):
-        yield holder
-        holder.end_lane()
+    return offer.key
 
 
 class VectorHolder:
@@ -205,7 +212,7 @@ class VectorHolder:
                 share[vectors] = sums[:, 0] - shifted
         return shares
 
-    def send_pads(self, paced: bool) -> None:
+    def send_pads(self, paced: bool, progress: Callable[[int, int], None]) -> None:
         step = _PACED_ROWS if paced else _BLOCK_ROWS
         batches, slots = self.batches, self._slots
         key, count = self._key, batches.likely * self._rows
@@ -225,6 +232,7 @@ class VectorHolder:
                     piece = block.model_copy(update={"digits": block.digits[first : first + step]})
                     for lane in self._lanes:
                         lane.send(EncryptedPads(pads=piece))
+                progress(start // _BLOCK_ROWS + 1, -(-self._rows // _BLOCK_ROWS))
         if not batches.abandoned:
             for lane in self._lanes:
                 lane.send(EncryptedPads(pads=None))

@@ -120,7 +120,8 @@ def weigh_evidence(job: Job, task: WeighEvidence) -> Evidence | None:
         table = me.table.take(np.arange(me.training))
         evidence.partner(me.link, table, me.features, max_bin, job.policy)
         return None
-    job.progress("weighing evidence", 0, 0)
+    progress = partial(job.progress, "weighing evidence")
+    progress(0, 0)
     columns = evidence.label_holder(
         links_to(job, job.partners),
         job.me,
@@ -130,21 +131,22 @@ def weigh_evidence(job: Job, task: WeighEvidence) -> Evidence | None:
         max_bin=max_bin,
         key_bits=data.key_bits,
         min_rows=job.policy.min_rows,
+        progress=progress,
     )
     return Evidence(classes=me.classes, columns=columns)
 
 
 def correlate(job: Job, task: Correlate) -> Correlations | None:
     data, policy = _unweighted(task.data), job.policy
-    me = common_rows(job, data, None, seed=0)
+    me, progress = common_rows(job, data, None, seed=0), partial(job.progress, "correlating")
     if isinstance(me, FollowingRows):
         leader, training = me.link.peer, me.training
     else:
         leader, training = job.me, me.labels.training
-        job.progress("correlating", 0, 0)
+        progress(0, 0)
     team = Team(job.links, [leader, *(silo for silo in job.silos if silo != leader)])
     table, key_bits = me.table.take(np.arange(training)), (data.key_bits, policy.min_key_bits)
-    return correlations.correlate(team, table, me.features, policy.min_rows, key_bits)
+    return correlations.correlate(team, table, me.features, policy.min_rows, key_bits, progress)
 
 
 def _unweighted(data: Vertical) -> Vertical:

@@ -241,8 +241,8 @@ def test_a_wide_label_holder_cannot_find_the_rows_of_a_rare_flag(
 ):
     seen, cross_products = [], products.cross_products
 
-    def note(team, sizes, columns):
-        found = cross_products(team, sizes, columns)
+    def note(team, sizes, columns, progress, **options):
+        found = cross_products(team, sizes, columns, progress, **options)
         seen.append((not team.leads, columns, found))
         return found
 

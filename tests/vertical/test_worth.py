@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,7 @@ from unpooled.specs.summaries import Bins
 from unpooled.specs.trees import BoostedTrees
 from unpooled.tasks.vertical import Correlate, WeighEvidence
 from unpooled.wire.codec import encode
+from vertical import private_sums
 from vertical.banding import merge_small
 from vertical.holdout_report import holdout_report
 
@@ -134,6 +137,17 @@ def test_evidence_is_that_of_the_joined_table_and_hides_small_groups(tmp_path):
     assert b"judge" in received
     assert b'"judge"' not in received
     assert b"smuggler" not in received
+
+
+def test_evidence_reports_its_blocks_of_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(private_sums, "_BLOCK_ROWS", 100)
+    task, told = WeighEvidence(data=DATA, spec=Bins()), []
+
+    def start(role, job, task):
+        return role(replace(job, progress=lambda *facts: told.append(facts)), task)
+
+    run_task(task, spread(people(), TWO, tmp_path), tmp_path, start=start)
+    assert told[-3:] == [("weighing evidence", done, 3) for done in (1, 2, 3)]
 
 
 def correlations(frame, layout, home, data=DATA):

@@ -56,8 +56,13 @@ def vertical(task: VerticalFit, tables: list[Size], rows: float, outputs: int) -
         whitening = rows * sum(width * (1e-7 + 4e-10 * width) for width in widths)
         yield Cost(0.3 + whitening + 5e-6 * rows, 0, 800 * rows, 30)  # and the report
         if task.by_cross_products:
+            slots = 1995 * key // (41 + math.ceil(math.log2(1.02 * max(rows, 1))))
             for early, late in itertools.combinations(widths, 2):
-                yield sums(early + 1, 2 * late, 2 * late, 20, 4e-7)
+                batches = math.ceil((early + 1) / slots)
+                each = rows * 1.8e-5 + late * (8e-7 * (rows + 1e4) + 4e-4)
+                sent = batches * 512 * key * (rows + late)
+                yield Cost(1e-7 * rows * late, batches * key**2.5 * each, sent, 2)
+            yield Cost(bytes=8 * len(partners) * sum(widths) ** 2)
             return
         steps = steps_of(task, tables) * outputs
         for width in widths + widths[2:]:

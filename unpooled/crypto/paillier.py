@@ -218,7 +218,7 @@ class Encryptor:
 
 @dataclass(frozen=True)
 class Slots:
-    """As many numbers to a plaintext as fit, each with room for `min_bits` bits, 64 or more."""
+    """As many numbers to a plaintext as fit, each with room for `min_bits` bits."""
 
     key_bits: int
     min_bits: int

@@ -3,6 +3,7 @@
 Each worker runs the one-machine class on its share. A private key is never sent to any.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from operator import methodcaller
@@ -64,13 +65,17 @@ class SpreadBins:
 class SpreadColumns:
     """EncryptedColumns of which each worker has some columns."""
 
-    def __init__(self, key: PublicKey, columns: Ints) -> None:
+    def __init__(self, key: PublicKey, columns: Ints, loose: int = 0) -> None:
         shares = np.array_split(columns, min(workers(), -(-len(columns) // LANES)))
-        self._parts = settle(partial(EncryptedColumns, key, share) for share in shares)
+        self._parts = settle(partial(EncryptedColumns, key, share, loose) for share in shares)
+        self._count = len(columns)
 
-    def add(self, first_row: int, ciphertexts: Ciphertexts) -> None:
+    def add(
+        self, first_row: int, ciphertexts: Ciphertexts, done: Callable[[int], None] = lambda _: None
+    ) -> None:
         call = methodcaller("add", first_row, ciphertexts)
         side_by_side(lambda part: part.run(call), self._parts)
+        done(self._count * len(ciphertexts.digits))
 
     def take_totals(self) -> Ciphertexts:
         return _joined(

@@ -7,6 +7,7 @@ cross products. Everything else descends on gradients, class by class where ther
 import itertools
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -109,11 +110,17 @@ def fit_alone(
     return point
 
 
-def least_squares(team: Team, sizes: Sizes, design: Design, y: Floats | None) -> Estimate:
+def least_squares(
+    team: Team,
+    sizes: Sizes,
+    design: Design,
+    y: Floats | None,
+    progress: Callable[[str, int, int], None] = lambda *_: None,
+) -> Estimate:
     """`y` is at the label holder, with mean 0 and variance 1."""
     rows, unseparated = design.columns.shape[1], np.zeros(len(design.terms.names), np.bool_)
     own = design.columns if y is None else np.vstack([y, design.columns])  # y for the intercept
-    gram = products.cross_products(team, sizes, own)  # 3.
+    gram = products.cross_products(team, sizes, own, partial(progress, "fitting"))  # 3.
     if y is None:  # 4.
         solution = team.leader.recv(Solution, point=(len(own),), covariance=(len(own),) * 2)
         return Estimate(solution.point, solution.covariance, unseparated, 1, True)

@@ -4,22 +4,27 @@ Whoever opens such a sum first adds noise, far too small to move a fit. Otherwis
 give away one row: where a column is ±512 in all others, the sum mod 512 rests on that row alone.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from unpooled.arrays import Floats, Ints, Words
+from unpooled.arrays import Floats, Ints, Record, Words
 from unpooled.crypto.encrypted_columns import UNIT_BITS, on_grid, reach
-from unpooled.threads import in_background
+from unpooled.threads import in_background, side_by_side
 from unpooled.wire.link import Link
 from vertical.linear.team import Team
+from vertical.packed_products import Layout, of_columns, of_vectors
 from vertical.private_sums import BinHolder, VectorHolder, column_holder, vector_holder
 from vertical.shares import open_to, opened, random_share
 
 _UNIT = 2.0**UNIT_BITS
-_VECTOR_BITS = 22
+_VECTOR_BITS, _ROUGH_BITS = 22, 10
+_ROUGH_ROWS = 1 << 15  # from here, rounding and noise move a mean product by about 10⁻⁵
+_LOOSE_ROWS = 4096  # the largest numbers, whose errors would be too few to cancel
+_PROGRESS_LANE = "multiplied"
 _CHUNK_BYTES = 1 << 16  # the relay passes on whole chunks, and each step waits for the last
 
 
@@ -27,6 +32,12 @@ class Sizes(NamedTuple):
     widths: list[int]  # columns, in the team's order
     key_bits: int
     min_key_bits: int
+
+
+class Multiplied(Record):
+    """A partner's work since its last such message, which fails to leave if the job has ended."""
+
+    count: int
 
 
 class Gradients:
@@ -91,47 +102,86 @@ def gradients(team: Team, sizes: Sizes, columns: Ints, steps: int) -> Iterator[G
             holder.end_lane()
 
 
-def cross_products(team: Team, sizes: Sizes, columns: Floats) -> Floats:
+def cross_products(
+    team: Team,
+    sizes: Sizes,
+    columns: Floats,
+    progress: Callable[[int, int], None],
+    *,
+    rough: bool = False,
+) -> Floats:
     """At the label holder, the mean product of each column with each of another silo.
 
-    No column's root mean square is over 1. Earlier silos' columns are the vectors. A later one's
-    are taken twice: on the grid, and then what that left over.
+    Each column has mean 0, and a root mean square of up to 1. Earlier silos' columns are the
+    vectors. A later one's are taken twice: on the grid, and then what that left over. If `rough`,
+    and over many rows, both are rounded at random and taken once, as the errors then cancel.
     """
     widths, rows, me = sizes.widths, columns.shape[1], team.place
+    once = rough and rows >= _ROUGH_ROWS
+    layout = Layout(rows, _ROUGH_BITS, 1, _LOOSE_ROWS) if once else Layout(rows, _VECTOR_BITS, 2)
     ends = np.cumsum(widths)
     spans = [slice(end - width, end) for end, width in zip(ends, widths, strict=True)]
-    share = np.zeros((ends[-1], ends[-1]), np.uint64)
+    share, random = np.zeros((ends[-1], ends[-1]), np.uint64), np.random.default_rng()
 
-    def keep(early: int, late: int, halves: Words) -> None:
-        coarse, fine = np.hsplit(halves, 2)
-        share[spans[early], spans[late]] = (coarse << UNIT_BITS) + fine
+    def dither() -> Floats | float:
+        return random.random(rows) - 0.5 if once else 0
 
-    for early in range(me):
-        coarse = rounded(columns)
-        both = np.vstack([coarse, rounded(columns * _UNIT - coarse)])
-        link, count = _lane(team, early, early), widths[early]
-        with column_holder(link, both, vectors=count, min_key_bits=sizes.min_key_bits) as sums:
-            keep(early, me, sums.shares(count))
-    if later := range(me + 1, len(widths)):
-        words = np.rint(columns * 2.0**_VECTOR_BITS).astype(np.int64).view(np.uint64)
-        with vector_holder(
-            [_lane(team, late, me) for late in later],
-            rows=rows,
-            cells=[2 * widths[late] for late in later],
-            vectors=len(words),
-            key_bits=sizes.key_bits,
-            columns=True,
-        ) as vectors:
-            for late, halves in zip(later, vectors.shares(words), strict=True):
-                keep(me, late, halves)
+    def as_columns() -> None:
+        digits = np.empty((layout.digits * len(columns), rows), np.int64)
+        for at, column in enumerate(columns):
+            for digit in digits[at :: len(columns)]:
+                digit[:] = on_grid(column * _UNIT, dither(), layout.loose)
+                column = column * _UNIT - digit
+        lane = team.leader.lane(_PROGRESS_LANE)
+        for early in range(me):
+            share[spans[early], spans[me]] = of_columns(
+                _lane(team, early, early),
+                layout,
+                digits,
+                widths[early],
+                sizes.min_key_bits,
+                lambda count: lane.send(Multiplied(count=count)),
+            )
+
+    def as_vectors() -> None:
+        scale, later = 2.0**layout.vector_bits, range(me + 1, len(widths))
+        vectors = np.array([np.rint(c * scale + dither()).astype(np.int64) for c in columns])
+        links = [_lane(team, late, me) for late in later]
+        found = of_vectors(links, layout, vectors, widths[me + 1 :], sizes.key_bits)
+        share[spans[me], ends[me] :] = np.hstack(found)
+
+    spare = 64 - layout.bits  # shares are opened in the top of a word, which gives them a sign
     if not team.leads:
-        blur = reach(rows) << _VECTOR_BITS - UNIT_BITS
-        open_to(team.leader, "cross products", _blurred(share, blur))
+        as_columns()
+        if me + 1 < len(widths):
+            as_vectors()
+        open_to(team.leader, "cross products", _blurred(share, layout.vector_reach) << spare)
         return np.empty(0)
-    upper = opened(team.partners, "cross products", share).view(np.int64)
+    duties: list[Callable[[], None]] = [as_vectors, lambda: _follow(team, sizes, layout, progress)]
+    side_by_side(lambda duty: duty(), duties)
+    whole = opened(team.partners, "cross products", share << spare).view(np.int64) >> spare
     silo = np.repeat(np.arange(len(widths)), widths)
-    upper = np.where(silo[:, None] < silo, upper, 0) / (2.0**_VECTOR_BITS * _UNIT**2 * rows)
+    upper = np.where(silo[:, None] < silo, whole, 0) / layout.unit
     return np.asarray(upper + upper.T)
+
+
+def _follow(team: Team, sizes: Sizes, layout: Layout, progress: Callable[[int, int], None]) -> None:
+    """Report the partners' work in hundredths, until it is all done."""
+    due = [
+        sum(layout.multiplications(sizes.key_bits, early, width) for early in sizes.widths[:late])
+        for late, width in enumerate(sizes.widths)
+    ]
+    total, telling = sum(due), threading.Lock()
+
+    def follow(place: int) -> None:
+        while due[place] > 0:
+            count = team.link(place).lane(_PROGRESS_LANE).recv(Multiplied).count
+            with telling:
+                due[place] -= min(max(count, 1), due[place])
+                progress(100 * (total - sum(due)) // total, 100)
+
+    progress(0, 100)
+    side_by_side(follow, range(1, len(due)))
 
 
 def _lane(team: Team, peer: int, vector_holder: int) -> Link:
