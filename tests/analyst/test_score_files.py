@@ -2,6 +2,8 @@ import csv
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pytest
 
 from unpooled.analyst.commands.scoring import _write
 from unpooled.models.scorecard import points_frame
@@ -29,3 +31,9 @@ def test_text_stays_text_and_unmatched_rows_are_empty(tmp_path, capsys):
         '"007","\'\t+",600,"âge",\n'
     )
     assert "1 are unmatched" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dtype", [object, "category", pd.ArrowDtype(pa.string())])
+def test_text_of_any_type_is_defused(tmp_path, dtype):
+    scores = pd.Series([0.5], pd.Index(["=1"], dtype=dtype, name="id"), name="score")
+    assert written(scores, tmp_path) == '"id","score"\n"\'=1",0.5\n'

@@ -134,7 +134,7 @@ def _csv(table: "pd.DataFrame") -> bytes:
     columns, file = [], pa.BufferOutputStream()
     for _, column in table.items():
         cells = pa.array(column)
-        if column.dtype.kind == "O":
+        if column.dtype.kind not in "iuf":
             cells = compute.replace_substring_regex(cells.cast(pa.large_string()), *DEFUSING)
         columns.append(cells)
     csv.write_csv(pa.table(columns, [spreadsheet_text(name) for name in table.columns]), file)
