@@ -17,6 +17,7 @@ from distributed.utils import get_mp_context
 from horizontal_support import drive, run, spread
 from mixed_tables import mixed
 from paillier_reference import shared_key
+from scipy.stats import zscore
 from sklearn.linear_model import LinearRegression
 
 from horizontal import partitions
@@ -30,7 +31,10 @@ from unpooled.party.config import SiloConfig
 from unpooled.source import digest_of
 from unpooled.specs.summaries import Statistics
 from unpooled.tasks.horizontal import Describe, FitLinear, FitTrees
+from unpooled.wire.memory import run_parties
 from vertical import private_sums
+from vertical.linear import products
+from vertical.linear.team import Team
 
 ON_LOOPBACK = {
     "host": "127.0.0.1",
@@ -226,6 +230,23 @@ def test_sums_over_columns_are_exact(address, residents):
         totals = slots.unpack(key.decrypt(sums.take_totals()))
     assert residents == {0, 1}
     np.testing.assert_array_equal(totals[:, :1], (columns + reach(30)) @ words)
+
+
+@pytest.mark.parametrize(("rough", "error"), [(False, 3e-6), (True, 1e-3)])
+def test_cross_products_are_numpys(address, residents, monkeypatch, rough, error):
+    monkeypatch.setattr(products, "_ROUGH_ROWS", 1)
+    monkeypatch.setattr(products, "_LOOSE_ROWS", 100)
+    numbers = np.random.default_rng(0).exponential(size=(23, 1000))
+    own = dict(zip("ab", np.split(zscore(numbers, axis=1), [3]), strict=True))
+
+    def play(links):
+        team, sizes = Team(links, list(own)), products.Sizes([3, 20], 2048, 2048)
+        return products.cross_products(team, sizes, own[links.me], lambda *_: None, rough=rough)
+
+    with cluster.using(address):
+        found = run_parties(dict.fromkeys(own, play))["a"]
+    assert residents == {0, 1}
+    np.testing.assert_allclose(found[:3, 3:], np.corrcoef(numbers)[:3, 3:], atol=error)
 
 
 def test_workers_share_no_randomness_and_may_get_no_plaintext(address):

@@ -81,7 +81,9 @@ def _standardised(table: Table, names: list[str], min_rows: int) -> tuple[Number
     numbers = {name: table.numbers(name) for name in names}
     blanked = np.zeros(table.rows, np.bool_)
     while numbers := {name: x for name, x in numbers.items() if _varies(x, min_rows)}:
-        columns = np.nan_to_num([x - np.nanmean(x) for x in numbers.values()])
+        # Twice, since a mean's rounding can be as large as the spread, and overflow a product.
+        centred = (x - np.nanmean(x) for x in numbers.values())
+        columns = np.nan_to_num([x - np.nanmean(x) for x in centred])
         columns /= columns.std(axis=1, keepdims=True)
         variances, directions = np.linalg.eigh(columns @ columns.T)
         real = variances > 1e-10 * table.rows

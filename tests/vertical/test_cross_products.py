@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
+from linear_support import Joint, pooled
 from paillier_reference import phe_decrypt, shared_key
 from support import Transcripts
 
+from unpooled import LinearModel
 from unpooled.crypto import encrypted_columns
 from unpooled.crypto.montgomery import Ring
 from unpooled.crypto.paillier import Encryptor
@@ -63,6 +66,29 @@ def test_one_pass_keeps_four_decimals_of_rare_flags_codes_and_long_tails(monkeyp
     errors, seen = run(np.vstack([own, -own]), [8, 8], rough=True)
     assert np.abs(errors).max() < 1e-4  # seven standard deviations, at least
     assert sum(message.count for message in seen.received("a", Multiplied)) == 8 * rows
+
+
+def test_a_label_that_varies_in_its_last_bit_alone_has_its_standard_errors(tmp_path):
+    terms = pd.DataFrame(normal(2, 400).T, columns=["own", "other"])
+    y = 1.0 * (terms.other > 0)
+    frame = terms.assign(id=range(400), y=2.0**52 + y)
+    layout = {"bank": ["y", "own"], "bureau": ["other"]}
+    found = Joint(LinearModel("regression"), frame, layout, tmp_path).release().summary()
+    truth = pooled("regression", y, terms)
+    np.testing.assert_allclose(found[["coef", "std_err"]][1:], truth[1:], atol=1e-5)
+
+
+def test_only_the_two_silos_of_a_product_add_noise_to_it():
+    names, layout, zeros = list("abcd"), Layout(50, 22, 2), np.zeros((10, 50))
+
+    def play(links):
+        sizes = Sizes([10] * 4, 2048, 2048)
+        return cross_products(Team(links, names), sizes, zeros, lambda *_: None)
+
+    noise = run_parties(dict.fromkeys(names, play))["a"] * layout.unit / layout.vector_reach
+    for partners_noise in np.hsplit(noise[:10, 10:], 3):
+        assert 0.5 < np.abs(partners_noise).max() < 1.001
+    assert np.abs(noise).max() < 2.001
 
 
 def test_a_product_fits_a_word_and_a_mask_hides_all_slots():

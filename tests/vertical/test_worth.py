@@ -167,6 +167,14 @@ def test_correlations_are_pearsons(tmp_path):
     np.testing.assert_allclose(table, expected, atol=1e-4)
 
 
+def test_columns_that_vary_in_their_last_bit_alone_have_their_correlation(tmp_path):
+    frame = people(rows=600)
+    odd, most = 1.0 * (frame.index % 2), 1.0 * ((frame.index % 2 == 1) | (frame.index % 10 == 0))
+    frame = frame.assign(one=2.0**52 + odd, other=2.0**52 + most)
+    table = correlations(frame, {"bank": ["y", "one"], "bureau": ["other"]}, tmp_path).table()
+    assert table.iloc[0, 1] == pytest.approx(np.corrcoef(odd[14:], most[14:])[0, 1], abs=1e-4)
+
+
 def test_two_columns_that_differ_in_one_row_do_not_give_away_that_row(tmp_path):
     frame = people()
     frame["probe"] = frame.age + 100 * (frame.index == 50)

@@ -119,7 +119,8 @@ def least_squares(
 ) -> Estimate:
     """`y` is at the label holder, with mean 0 and variance 1."""
     rows, unseparated = design.columns.shape[1], np.zeros(len(design.terms.names), np.bool_)
-    own = design.columns if y is None else np.vstack([y, design.columns])  # y for the intercept
+    # y stands in for the intercept. Rounding may have left it a mean as large as its spread.
+    own = design.columns if y is None else np.vstack([y - y.mean(), design.columns])
     gram = products.cross_products(team, sizes, own, partial(progress, "fitting"))  # 3.
     if y is None:  # 4.
         solution = team.leader.recv(Solution, point=(len(own),), covariance=(len(own),) * 2)

@@ -155,7 +155,9 @@ def cross_products(
         as_columns()
         if me + 1 < len(widths):
             as_vectors()
-        open_to(team.leader, "cross products", _blurred(share, layout.vector_reach) << spare)
+        for held in (share[: spans[me].start, spans[me]], share[spans[me], ends[me] :]):
+            held[:] = _blurred(held, layout.vector_reach)
+        open_to(team.leader, "cross products", share << spare)
         return np.empty(0)
     duties: list[Callable[[], None]] = [as_vectors, lambda: _follow(team, sizes, layout, progress)]
     side_by_side(lambda duty: duty(), duties)
