@@ -300,6 +300,7 @@ def test_a_column_that_two_silos_have_does_no_harm_to_the_scores(tmp_path, objec
     coef = joint.release().summary().coef
     truth = pooled(objective, frame.y, dummies(frame[["age", "region", "late"]]))
     assert abs(coef.age + 12 * coef.months - truth.coef.age) < 0.05 * truth.std_err.age
+    assert joint.report.steps < 25
     assert any("collinear" in text for text in joint.report.warnings) == (objective == "regression")
 
 
@@ -309,6 +310,36 @@ def test_columns_that_nearly_repeat_across_silos_give_the_pooled_fit(tmp_path):
     joint = Joint(LinearModel("binary"), frame, TWO | {"bureau": ["guess", "late"]}, tmp_path)
     truth = pooled("binary", frame.y, dummies(frame[["age", "region", "guess", "late"]]))
     assert distance(joint.release().summary(), truth) < 0.1
+
+
+def twins(objective, gap, seed):
+    """Two columns that correlate by 1 − gap."""
+    random, rows = np.random.default_rng(seed), 2000
+    frame = pd.DataFrame(random.normal(size=(rows, 4)), columns=["age", "debt", "late", "guess"])
+    frame["guess"] = frame.age + np.sqrt(2 * gap) * frame.guess
+    mean = FAMILIES[objective].fitted((frame.age + frame.debt - frame.late) / 3 - 0.5)
+    y = random.binomial(1, mean) if objective == "binary" else random.poisson(mean)
+    return with_ids(frame.assign(y=y)), {"bank": ["y", "age", "debt"], "bureau": ["guess", "late"]}
+
+
+def test_a_fit_does_not_converge_before_it_has_split_an_effect(tmp_path):
+    frame, layout = twins("binary", 1e-4, 3)
+    joint = Joint(LinearModel("binary"), frame, layout, tmp_path)
+    truth = pooled("binary", frame.y, frame.drop(columns=["id", "y"]))
+    assert not joint.report.converged or distance(joint.release().summary(), truth) < 0.25
+
+
+@pytest.mark.parametrize(("objective", "seed"), [("binary", 4), ("poisson", 2)])
+def test_a_fit_that_cannot_split_an_effect_says_so(tmp_path, objective, seed):
+    frame, layout = twins(objective, 2e-6, seed)
+    joint = Joint(LinearModel(objective), frame, layout, tmp_path)
+    (warning,) = joint.report.warnings
+    assert "did not converge: columns at different silos" in warning
+    assert not joint.report.converged
+    assert joint.report.steps < 20
+    truth = pooled(objective, frame.y, frame[["age", "debt", "late"]])
+    coef = joint.release().summary().coef
+    assert abs(coef.age + coef.guess - truth.coef.age) < 0.1 * truth.std_err.age
 
 
 @pytest.mark.parametrize("every", [2, 3, 5, 7])
@@ -339,7 +370,7 @@ def test_a_second_attempt_starts_from_the_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
     frame = noisy("binary")
     first, second = (Joint(LinearModel("binary"), frame, TWO, tmp_path) for _ in range(2))
-    assert second.report.steps <= 2 < first.report.steps
+    assert second.report.steps <= 4 < first.report.steps
     (tmp_path / "bureau" / "jobs" / MODEL / "linear.checkpoint").unlink()
     summary = Joint(LinearModel("binary"), frame, TWO, tmp_path).release().summary()
     assert distance(summary, pooled("binary", frame.y, dummies(frame[COLUMNS]))) < 0.01

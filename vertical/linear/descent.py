@@ -23,6 +23,14 @@ _LONGEST = 2.0  # by which a step may move a silo's scores, as a root mean squar
 _DAMPING = 0.3
 _BOOST = 1.5  # the least scale: damping, and other silos' scores, make a silo's guess too steep
 _SKEW = 0.03  # under which two steps' products with each other's gradients fit one quadratic
+# Lengths in units of the last step's, whose square is the tolerance.
+_NEAR = 10  # of the step at which probing starts
+_PROBE = 50  # of a probe, so that the gradients' noise is small beside what it changes
+_FINE = 1 / 25  # of the step at which probing ends
+_ASTRAY = 25  # of a way that the probes find, beyond which it needs a fresh gradient
+_PATIENCE, _MOST_PROBES = 6, 24
+_SOFT, _SEPARATED = 0.1, 0.003  # of the usual curvature
+_FLAT = 6e4  # times flatter than the silos' guesses: the columns' rounding then sets the minimum
 
 
 class Step(Record):
@@ -32,18 +40,21 @@ class Step(Record):
     weights: Floats  # (2, evaluations)
     settled: bool = False
     hopeless: bool = False
+    first_probe: bool = False
 
 
 class Descent(NamedTuple):
     point: Floats
     steps: int
     converged: bool
+    flat: bool = False  # the loss, along some direction; known to the label holder alone
 
 
 def descend(
     team: Team,
     gradient: Callable[[Floats], Floats],
     curvature: Callable[[Floats], Floats],
+    for_probes: Callable[[Floats], tuple[Floats, Floats]],
     start: Floats,
     tolerance: float,
     max_steps: int,
@@ -51,18 +62,22 @@ def descend(
     """Each silo gives its own part: `curvature` is its guess of its own block of the Hessian.
 
     It ends once the next step is expected to lower the loss by under half of `tolerance`, or
-    once the scores run off, as they do where the columns separate the classes.
+    once the scores run off, as they do where the columns separate the classes, or once the loss
+    proves too flat to place its minimum, as where two silos have much the same column.
+    `for_probes` gives the silo's `stiffening` at a point.
     """
     points = gradients = np.empty((0, len(start)))
     point, planner = start, _Planner(tolerance)
+    stiffness, pull = np.zeros((len(start),) * 2), 0 * start  # added to the loss for the probes
     for steps in range(1, max_steps + 1):
         points = np.vstack([points, point])[-_MEMORY:]
         gradients = np.vstack([gradients, gradient(point)])[-_MEMORY:]
         guess = curvature(point)
         guess += np.eye(len(guess)) * _DAMPING * np.median(np.diag(guess))
-        scaled = np.linalg.solve(guess, gradients.T).T
+        felt = gradients + points @ stiffness - pull
+        scaled = np.linalg.solve(guess + stiffness, felt.T).T
         basis = np.stack([points - point, scaled])
-        products = team.total("inner products", basis @ gradients.T)
+        products = team.total("inner products", basis @ felt.T)
         if team.leads:
             step = planner.next(*products, far=bool(np.linalg.norm(point - start) > MAX_SCORE))
             for link in team.partners:
@@ -71,13 +86,38 @@ def descend(
             step = team.leader.recv(Step, weights=(2, len(points)))
             if not (0 <= step.base < len(points) and np.isfinite(step.weights).all()):
                 raise malformed(team.leader.peer, Step, "it is out of range")
-        if step.hopeless:
-            break
+        if step.first_probe:
+            stiffness, pull = for_probes(points[step.base])
         move = np.tensordot(step.weights, basis)
         point = points[step.base] + move / max(1, np.linalg.norm(move) / _LONGEST)
-        if step.settled:
-            return Descent(point, steps, True)
+        if step.settled or step.hopeless:
+            return Descent(point, steps, not step.hopeless, planner.flat)
     return Descent(points[step.base], steps, False)
+
+
+def stiffening(guess: Floats, anchor: Floats, point: Floats) -> tuple[Floats, Floats]:
+    """A and b, where A·point − b is added to the gradient. `guess` has the intercept first.
+
+    Separated terms are held where they are, or they would pass for a flat loss. A silo that has
+    none lifts their `anchor`, which would hold the coefficients back where the loss is flat.
+    """
+    if len(guess) > len(point):  # the label holder's intercept follows this silo's terms
+        guess = guess[1:, 1:] - np.outer(guess[0, 1:], guess[0, 1:]) / guess[0, 0]
+    bends, directions = np.linalg.eigh(guess)
+    usual = np.median(np.diag(guess))
+    if bends[0] > _SOFT * usual:
+        return -np.diag(anchor), 0 * point
+    held = directions[:, bends < _SEPARATED * usual]
+    return usual * held @ held.T, usual * held @ (point @ held)
+
+
+class _Estimate(NamedTuple):
+    """Of the minimum, after some probes."""
+
+    here: Floats  # weights on the base and the probes, which give its point and its gradient
+    gained: float  # the decrease from the base to there
+    decrease: float  # that the next step is expected to add
+    slope: float  # its gradient's squared length, as the silos' guesses scale it
 
 
 class _Planner:
@@ -88,6 +128,8 @@ class _Planner:
         self._pairs: list[tuple[int, int]] = []  # from which evaluation to which
         self._least = np.inf  # of the expected decreases
         self._share = 1.0  # of the full step that is taken
+        self._estimates: list[_Estimate] = []  # while it probes
+        self._probed = self.flat = False
 
     def next(self, points: Floats, scaled: Floats, *, far: bool) -> Step:
         """The products of each point, and of each scaled gradient, with each gradient.
@@ -97,8 +139,10 @@ class _Planner:
         newest, self._count = self._count, self._count + 1
         oldest, unit = self._count - len(points), np.eye(len(points))
         if self._base < oldest:
-            self._base = newest
-        if self._base != newest:
+            self._base, self._estimates = newest, []
+        if self._estimates:
+            self._pairs.append((self._base, newest))
+        elif self._base != newest:
             # The slope along the last step, at both its ends, stands in for a line search.
             slopes = points[-1] - points[self._base - oldest]
             before, after = slopes[self._base - oldest], slopes[-1]
@@ -110,15 +154,60 @@ class _Planner:
                 self._base, self._share = newest, min(1, 4 * self._share)
         base = self._base - oldest
         changes = [unit[to - oldest] - unit[at - oldest] for at, to in self._pairs if at >= oldest]
-        along, rest = _two_loops(_conjugate(changes, points), points, scaled, unit[base])
-        decrease = abs(float((along @ points + rest @ scaled)[base]))
+        here, gained = unit[base], 0.0
+        if self._estimates:  # to the minimum along the last probe, which needs no evaluation
+            last, probe = self._estimates[-1], changes[-1]
+            here = np.pad(last.here, (base, 1))
+            slope, bend = probe @ points @ here, abs(probe @ points @ probe)
+            here, gained = here - probe * slope / bend, last.gained + slope**2 / bend
+        along, rest = _two_loops(_conjugate(changes, points), points, scaled, here)
+        decrease = abs(float((along @ points + rest @ scaled) @ here))
+        onward = -np.stack([along, rest])
+        if self._estimates or (decrease < _NEAR**2 * self._tolerance and not self._probed):
+            self._estimates.append(_Estimate(here[base:], gained, decrease, here @ scaled @ here))
+            return self._probe(base, onward)
         self._least = min(self._least, decrease)
+        hopeless = far and decrease > 2 * self._least
         return Step(
             base=base,
-            weights=-self._share * np.stack([along, rest]),
+            weights=onward * (0 if hopeless else self._share),
             settled=bool(decrease < self._tolerance),
-            hopeless=far and decrease > 2 * self._least,
+            hopeless=hopeless,
         )
+
+    def _probe(self, base: int, onward: Floats) -> Step:
+        """Conjugate gradients around the base, to far below the noise of one gradient.
+
+        Where two silos' columns nearly repeat, the gradient is small even far from the minimum.
+        Only when the rest of it is gone does a step lead that way, and find how flat the loss is.
+        """
+        found, tolerance = self._estimates, self._tolerance
+        last, astray = found[-1], _ASTRAY**2 * tolerance
+        flatness = max((last.gained - each.gained) / (each.slope or 1) for each in found)
+        # Separated terms leave a gradient that no number of probes would take away.
+        confirmed = [
+            each
+            for each in found[:-_PATIENCE]
+            if each.decrease < tolerance and last.gained - each.gained < astray
+        ]
+        if flatness > _FLAT:
+            end = min(found, key=lambda each: each.slope)
+        elif last.decrease <= _FINE**2 * tolerance or len(found) > _MOST_PROBES:
+            end = last
+        elif confirmed:
+            end = confirmed[0]
+            del self._pairs[-_PATIENCE:]  # they went where the loss is not quadratic
+        else:
+            length = _PROBE * math.sqrt(tolerance / last.decrease)
+            return Step(base=base, weights=length * onward, first_probe=len(found) == 1)
+        self._estimates, self._probed = [], True
+        weights = onward * (end is last)
+        weights[0, base : base + len(end.here)] += end.here
+        weights[0, base] -= 1
+        settled = bool(end.gained < astray and end.decrease < tolerance)
+        # The first estimates of a flat loss are rough, so a stop needs a margin.
+        self.flat = bool(flatness > (_FLAT / 3 if settled else _FLAT))
+        return Step(base=base, weights=weights, settled=settled, hopeless=self.flat)
 
 
 def _conjugate(changes: list[Floats], points: Floats) -> list[tuple[Floats, float]]:

@@ -21,7 +21,7 @@ from unpooled.learning.losses import means
 from unpooled.specs.base import Objective
 from unpooled.specs.linear import LinearModel
 from vertical.linear import products, residuals
-from vertical.linear.descent import descend
+from vertical.linear.descent import descend, stiffening
 from vertical.linear.design import Design, singled_out
 from vertical.linear.products import Sizes
 from vertical.linear.residuals import MAX_RESIDUAL, MAX_SCORE, NARROW, WIDE, Outcomes
@@ -174,16 +174,20 @@ def by_descent(
             share = shares(team, objective, layout, point @ columns, rows)  # 5.
             return sums.of(on_grid, share) / 2.0**layout.unit_bits + penalty * point  # 6.
 
+        def for_probes(point: Floats) -> tuple[Floats, Floats]:
+            anchor = _anchor(family, design, team.leads)
+            return stiffening(_own_curvature(family, design, rows, penalty, point), anchor, point)
+
         curvature = partial(_curvature, family, columns, rows, penalty)
         tolerance = (_SETTLED**2 + _NOISE * sum(sizes.widths)) / family.precision**2
-        point, steps, converged = descend(  # 7.
-            team, gradient, curvature, start, tolerance, spec.max_iter
+        point, steps, converged, flat = descend(  # 7.
+            team, gradient, curvature, for_probes, start, tolerance, spec.max_iter
         )
         keeper.keep(output, point)
 
         separated = _separated(family, design, rows, penalty, point)
         clipped = not team.leads and _clipped(objective, point @ columns)
-        return Estimate(point, None, separated, steps, converged, clipped)
+        return Estimate(point, None, separated, steps, converged, clipped, flat)
 
     with products.gradients(team, sizes, on_grid, len(families) * spec.max_iter) as sums:
         return [fit_one(output, family) for output, family in enumerate(families)]
@@ -200,10 +204,16 @@ def _with_intercept(design: Design) -> Floats:
 def _penalty(family: Family, spec: LinearModel, design: Design, intercept: bool) -> Floats:
     rows = design.columns.shape[1]
     ridge = rows * spec.ridge / (family.unit if family.objective == "poisson" else 1)
-    penalty = (
-        ridge * design.stretch + _ANCHOR * math.sqrt(rows * family.variance) / family.precision
-    )
-    return np.pad(penalty, (int(intercept), 0))
+    if not design.terms.names:  # a partner's column of zeros, whose gradient is only noise
+        ridge = rows
+    penalty = np.pad(ridge * design.stretch, (int(intercept), 0))
+    return np.asarray(penalty + _anchor(family, design, intercept))
+
+
+def _anchor(family: Family, design: Design, intercept: bool) -> Floats:
+    columns, rows = design.columns.shape
+    size = _ANCHOR * math.sqrt(rows * family.variance) / family.precision
+    return np.pad(np.full(columns, size), (int(intercept), 0))
 
 
 def _curvature(
@@ -221,16 +231,22 @@ def _curvature(
     return np.asarray(glm.gram(columns, weight) + np.diag(penalty))
 
 
+def _own_curvature(
+    family: Family, design: Design, rows: Outcomes | None, penalty: Floats, point: Floats
+) -> Floats:
+    """With the intercept first, at a partner too."""
+    if not rows:
+        penalty, point = np.r_[0, penalty], np.r_[0, point]
+    return _curvature(family, _with_intercept(design), rows, penalty, point)
+
+
 def _separated(
     family: Family, design: Design, rows: Outcomes | None, penalty: Floats, point: Floats
 ) -> Flags:
     """By term. Rows that are predicted perfectly lose all weight in the Hessian."""
-    columns = _with_intercept(design)
-    if not rows:
-        penalty, point = np.r_[0, penalty], np.r_[0, point]
-    spread = np.linalg.inv(_curvature(family, columns, rows, penalty, point))[1:, 1:]
+    spread = np.linalg.inv(_own_curvature(family, design, rows, penalty, point))[1:, 1:]
     now = (design.unwhitening @ spread * design.unwhitening).sum(axis=1)
-    first = np.square(design.unwhitening).sum(axis=1) / (columns.shape[1] * family.variance)
+    first = np.square(design.unwhitening).sum(axis=1) / (design.columns.shape[1] * family.variance)
     return np.asarray((now > _SEPARATED * first) & (family.objective != "regression"))
 
 

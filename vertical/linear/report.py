@@ -154,11 +154,17 @@ def warnings_of(
             )
         if verdict.blanked:
             found.append(
-                f"A few rows stand out in {silo}'s columns. They trained as average rows there, "
+                f"A few rows stand out in {silo}'s columns. They trained as ordinary rows there, "
                 "or the fit would have given them away. So it may differ from the pooled fit. "
                 "Its operator may look for wrong values, or take logarithms of long tails."
             )
     out_of_range = any(verdict.out_of_range for verdict in verdicts.values())
+    if any(each.collinear and not each.converged for each in estimates):
+        return [
+            *found,
+            "The fit did not converge: columns at different silos are the same or all but so, and "
+            "it cannot split the effect between them. Exclude the duplicates, or set ridge=.",
+        ]
     if not (out_of_range or all(each.converged for each in estimates)):
         found.append(
             f"The fit did not converge in {spec.max_iter} steps. Raise max_iter=, or set ridge=."
