@@ -234,6 +234,28 @@ def test_a_partner_whose_gradient_would_give_the_labels_is_refused(tmp_path, ter
             fit(columns_of="shop")
 
 
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize(("spacing", "stray"), [(1, 0.5), (1, 0.2), (2, 3)])
+def test_a_sums_fraction_does_not_give_the_label_of_a_stray_row(
+    monkeypatch, tmp_path, spacing, stray, guarded
+):
+    if not guarded:
+        monkeypatch.setattr(design, "without_strays", lambda column, _: (column, False))
+    frame = table().assign(
+        x=spacing * np.random.default_rng(0).integers(2, size=ROWS).astype(float)
+    )
+    frame.loc[5, ["x", "y"]] = stray, 1
+    watched = Watched(monkeypatch, tmp_path, frame, {"bank": ["y"], "bureau": ["x"]})
+    (column,), _, (gradient,) = watched.steps["bureau"][0]
+    levels, counts = np.unique(column, return_counts=True)
+    levels = levels[counts > 1]
+    step = levels[1] - levels[0]
+    total = (frame.y.mean() * column.sum() - gradient / 2**15 - levels[0] * frame.y.sum()) / step
+    expected = 0 if guarded else stray / spacing
+    assert abs((total - expected + 0.5) % 1 - 0.5) < 0.1
+    assert any("stand out in bureau's" in text for text in watched.joint.report.warnings) == guarded
+
+
 @pytest.mark.parametrize("job", ["fit", "correlate"])
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_wide_label_holder_cannot_find_the_rows_of_a_rare_flag(

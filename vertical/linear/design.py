@@ -10,7 +10,8 @@ import numpy as np
 
 from unpooled.arrays import Flags, Floats
 from unpooled.errors import DataError
-from unpooled.learning.glm import Terms, dependencies
+from unpooled.learning.glm import NUMBER, Terms, dependencies
+from vertical.linear.lattices import without_strays
 
 MAX_TERMS = 1000
 MAX_ROWS = 1 << 22  # so that no sum overflows a word
@@ -23,7 +24,7 @@ _NULL = 1e-10  # the variance under which a combination of standardised terms co
 class Design(NamedTuple):
     terms: Terms
     left_out: dict[str, str]
-    blanked: bool  # some rows train as if all their terms had the mean
+    blanked: bool  # some rows train as if all their terms had the mean, or one had a usual value
     columns: Floats  # (columns, rows), each with mean 0 and variance 1, and uncorrelated
     unwhitening: Floats  # (terms, columns): from the columns' coefficients to the terms'
     centre: Floats  # by term
@@ -36,15 +37,20 @@ def whiten(
     """`weight` multiplies the residuals, as far as this party knows.
 
     Where the label holder has no terms, they are `bare` labels, and often whole numbers. A sum's
-    fraction would then give the labels of a few rows that stand at a column's mean.
+    fraction would then give the labels of a few rows that stand at a column's mean, or apart from
+    its other values in any such way.
     """
     _check_size(len(terms.names), len(weight))
     if bare:
         values = np.array([_without_few_gaps(each, min_rows) for each in values]).reshape(
             values.shape
         )
-    filled, used = terms.filled(values), weight > 0
+    filled, used, moved = terms.filled(values), weight > 0, False
     while True:
+        for term in np.flatnonzero(terms.level == NUMBER) if bare else ():
+            rows = used & ~np.isnan(values[terms.variable[term]])  # gaps have a sum of their own
+            filled[term, rows], strayed = without_strays(filled[term, rows], min_rows)
+            moved |= strayed
         design = _whiten(terms, filled, used, ridge)
         seen = np.vstack([np.ones(len(weight)), design.columns])
         if (weight != 1).any():
@@ -56,7 +62,7 @@ def whiten(
         if bare and blanked and not exposed.any():
             exposed = used & (np.cumsum(used) <= min_rows - blanked)
         if not exposed.any():
-            return design._replace(blanked=blanked > 0)
+            return design._replace(blanked=moved or blanked > 0)
         if not (exposed & used).any():
             raise DataError(
                 "The weights rest on a few rows, whose residuals a fit would give away. "

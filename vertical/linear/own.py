@@ -74,7 +74,10 @@ def outcomes_of(
     y, weight, offset = (values[: labels.training] for values in labels[:3])
     weight = weight / weight.mean()
     if weight.max() > MAX_WEIGHT and objective != "poisson":  # whose unit grows to fit
-        raise DataError(f"A weight is over {MAX_WEIGHT:,} times the mean. Cap the largest weights.")
+        raise DataError(
+            f"A weight is over {MAX_WEIGHT:,} times the mean weight, which is more than a vertical "
+            "linear fit can hold. Cap the largest weights."
+        )
     if objective == "regression":
         centre, unit = float(np.mean(y - offset)), float(np.std(y - offset))
         if not unit:
@@ -152,7 +155,7 @@ def piece_of(
             variances = (design.unwhitening @ block * design.unwhitening).sum(axis=1)
             std_errors[1:] = unit * np.sqrt(variances)
         sides = ["rest", classes[output]] if classes and len(estimates) > 1 else classes
-        notes = ["A few rows that stood out trained as average ones."]
+        notes = ["A few rows that stood out trained as ordinary ones."]
         parts.append(
             Part(
                 spec=own.spec.model_copy(update={"objective": families[0].objective}),
