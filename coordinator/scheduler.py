@@ -23,7 +23,7 @@ from coordinator.members import Members
 from coordinator.results import Results
 from coordinator.store import StoredJob
 from unpooled.errors import PolicyError, ProtocolError, StoppedError, StorageError
-from unpooled.party import going_on, monitoring, working
+from unpooled.party import going_on, memory, monitoring, working
 from unpooled.party.folder import COORDINATOR
 from unpooled.party.run import Admission, take_part
 from unpooled.policy import Policy
@@ -348,3 +348,4 @@ class Scheduler:
             with self._changed:
                 self._driving.discard(offer.job)
             self._due.set()
+            memory.give_back()

@@ -33,7 +33,7 @@ def steps_of(task: FitLinear | FitVerticalLinear, tables: list[Size]) -> int:
     if isinstance(task, FitLinear):
         steps = 6
     else:  # Many terms on few rows correlate across silos by chance.
-        steps = 9 + 60 * sum(t.terms for t in tables) // max(1, min(t.rows for t in tables))
+        steps = 10 + 60 * sum(t.terms for t in tables) // max(1, min(t.rows for t in tables))
     return min(task.spec.max_iter, steps + min(levels // 4, 22))
 
 

@@ -130,6 +130,8 @@ def _whiten(terms: Terms, filled: Floats, used: Flags, ridge: bool) -> Design:
     )
     centred = filled - centre[:, None]
     centred *= used
+    centre += (rest := centred.sum(axis=1) / used.sum())  # where only the last bits vary
+    np.subtract(centred, rest[:, None], out=centred, where=used)
     gram = centred @ centred.T / len(used)
     names, kept = terms.names, varies.copy()
     left_out = {names[term]: "it rests on a few rows" for term in np.flatnonzero(~varies)}

@@ -115,7 +115,7 @@ def least_squares(
     sizes: Sizes,
     design: Design,
     y: Floats | None,
-    progress: Callable[[str, int, int], None] = lambda *_: None,
+    progress: Callable[[str, int, int], None],
 ) -> Estimate:
     """`y` is at the label holder, with mean 0 and variance 1."""
     rows, unseparated = design.columns.shape[1], np.zeros(len(design.terms.names), np.bool_)

@@ -167,7 +167,8 @@ def _estimate(
 ) -> list[Estimate]:
     sizes = Sizes(plan.widths, task.data.key_bits, job.policy.min_key_bits)
     if task.by_cross_products:
-        return [fit.least_squares(team, sizes, own.design, outcomes[0].y if outcomes else None)]
+        y = outcomes[0].y if outcomes else None
+        return [fit.least_squares(team, sizes, own.design, y, job.progress)]
     families, weighted = _families(own.spec.objective, plan), task.data.weight is not None
     return fit.by_descent(
         job,
