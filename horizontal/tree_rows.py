@@ -105,7 +105,7 @@ class SiloRows:
             self._heavy = heavy_cells(root, self._least)
             self._silos.broadcast(_mark_heavy, self._heavy)
         if not number % len(self._start):  # The next round's first root will be much like it.
-            self._root_lanes = np.array([self._lanes_below(root)])
+            self._root_lanes = np.array([self._lanes_below(root, growth=2)])
         return whole, self._units.scale
 
     def foresee(self, parents: dict[int, Words]) -> None:
@@ -167,16 +167,18 @@ class SiloRows:
         lanes = np.array(counts, np.int64).reshape(-1, 2)
         sums, words = self._silos.sum(_split, splits, np.array(nodes, np.int64), lanes)
         found, whole = self._widen(words, lanes)
-        self._margin = max(1, self._margin * (_NARROWING if whole.all() else 2))
         self._ready |= compress(zip(nodes, found, strict=True), whole)
         return sums
 
-    def _lanes_below(self, parent: Words) -> tuple[int, int]:
-        return lanes_below(parent, self._heavy, self._least, self._units.ratio * self._margin)
+    def _lanes_below(self, parent: Words, growth: int = 1) -> tuple[int, int]:
+        ratio = self._units.ratio * self._margin
+        return lanes_below(parent, self._heavy, self._least, ratio, growth)
 
     def _widen(self, words: Words, lanes: Ints) -> tuple[Words, Flags]:
         found, whole = widen(words, lanes, np.flatnonzero(self._heavy), self.columns.cells)
-        return found, whole | (lanes == FEWEST_LANES).all(axis=1)
+        whole |= (lanes == FEWEST_LANES).all(axis=1)
+        self._margin = max(1, self._margin * (_NARROWING if whole.all() else 2))
+        return found, whole
 
     def _renew(self, tree: Tree | None, number: int = 0) -> None:
         # 3. Sum the losses, and the sizes of the next round's gradients.

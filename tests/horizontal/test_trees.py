@@ -110,6 +110,34 @@ def test_a_later_root_comes_narrow_and_in_no_sum_of_its_own(monkeypatch):
     assert max(narrow) < 0.6 * whole[0]
 
 
+def test_roots_seldom_overflow_though_no_level_below_them_is_summed(monkeypatch):
+    monkeypatch.setattr(tree_rows, "_MANY_CELLS", 0)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=3000)})
+    frame["y"] = frame.x + random.normal(0, 0.1, 3000) > 1.6
+    spec = BoostedTrees("binary", n_estimators=30, max_depth=1, max_bin=256, learning_rate=0.001)
+    fit(spec, frame, options={"observe": (seen := Transcripts())})
+    assert sum(str(call.step).endswith("_start_tree") for call in seen.received("s0", Call)) <= 5
+
+
+def test_coarse_trees_are_the_same_from_a_checkpoint_past_a_new_dither(tmp_path, monkeypatch):
+    monkeypatch.setattr(tree_rows, "_MANY_CELLS", 0)
+    monkeypatch.setattr(trees, "CHECKPOINT_SECONDS", 0)
+    frame, begun = mixed("binary", 3000), itertools.count()
+    spec = BoostedTrees("binary", n_estimators=20, max_depth=2, learning_rate=0.01)
+    whole, tables = fit(spec, frame), spread(frame, 4, seed=1)
+
+    def watch(party, crossing):
+        step = str(getattr(crossing.message, "step", ""))
+        if party == "s0" and step.endswith("_and_start") and next(begun) == 10:
+            raise StoppedError("restarted")
+
+    with pytest.raises(StoppedError):
+        fit(spec, tables, tmp_path, {"observe": watch})
+    assert grown(fit(spec, tables, tmp_path, {"observe": watch})) == grown(whole)
+    assert next(begun) < 25  # so it did not start afresh
+
+
 def test_heavy_cells_are_checked_against_the_columns_in_use():
     def driver(silos):
         agreed, spec = schema.agree_schema(silos, "binary"), BoostedTrees("binary")

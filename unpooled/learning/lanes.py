@@ -22,14 +22,17 @@ def heavy_cells(root: Words, least: int) -> Flags:
     return np.asarray(hessians > max(least, 2 * np.quantile(hessians, 0.9)))
 
 
-def lanes_below(parent: Words, heavy: Flags, least: int, ratio: float) -> tuple[int, int]:
+def lanes_below(
+    parent: Words, heavy: Flags, least: int, ratio: float, growth: int = 1
+) -> tuple[int, int]:
     """For a child's hessians, which cannot overflow them, and for its gradients, which may.
 
     The silos see the lanes. So these follow from no gradient, and from no hessian under `least`.
     `ratio` is about a row's gradient over its hessian, in their units. Half of it cancels in a
-    cell, which leaves a bit for the sign.
+    cell, which leaves a bit for the sign. A later root's cells, unlike a child's, need room for
+    `growth`: a power of two, or the lanes of both together would show the hessian more finely.
     """
-    hessian = max(least, _largest(parent.view(np.int64), heavy))
+    hessian = growth * max(least, _largest(parent.view(np.int64), heavy))
     return _lanes_for(hessian), _lanes_for(int(ratio * hessian))
 
 
