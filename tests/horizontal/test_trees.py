@@ -123,6 +123,7 @@ def test_roots_seldom_overflow_though_no_level_below_them_is_summed(monkeypatch)
 def test_coarse_trees_are_the_same_from_a_checkpoint_past_a_new_dither(tmp_path, monkeypatch):
     monkeypatch.setattr(tree_rows, "_MANY_CELLS", 0)
     monkeypatch.setattr(trees, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("unpooled.learning.shard._NEW_DITHERS", 100)
     frame, begun = mixed("binary", 3000), itertools.count()
     spec = BoostedTrees("binary", n_estimators=20, max_depth=2, learning_rate=0.01)
     whole, tables = fit(spec, frame), spread(frame, 4, seed=1)

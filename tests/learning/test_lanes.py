@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from unpooled import BoostedTrees
 from unpooled.learning.lanes import MOST_LANES, heavy_cells, lanes_below, narrow, widen
+from unpooled.learning.packing import draw, draws
 from unpooled.learning.shard import Units
 
 NONE = np.zeros(0, np.int64)
@@ -61,4 +63,15 @@ def test_lanes_tell_of_no_gradient_and_no_small_cell():
 def test_one_huge_gradient_keeps_the_units_fine():
     rows = 100_000
     units = Units.fitting(np.array([1e9 + rows, 1e9 + rows, 1e18 + rows]), rows)
-    assert units.coarser(rows, gradients=True) == units
+    assert units.coarser(rows, gradients=True).scale == units.scale
+
+
+@pytest.mark.parametrize("rows", [500, 8191, 8192, 30_000, 200_000])
+def test_many_rows_draw_a_new_dither_for_every_tree(rows):
+    keys, spec = draw(np.arange(rows, dtype=np.uint64), np.uint64(0)), BoostedTrees("binary")
+    held = Units.fitting(np.full(3, float(rows)), rows).coarser(rows, gradients=True).held
+    dithers = np.array([draws(keys, spec, tree, held)[1] for tree in range(18)])
+    new = dithers[1:] != dithers[:-1]
+    assert new.sum(axis=1).min() >= min(rows, 3900)
+    assert new.sum(axis=1).max() <= max(8192, rows / 15)
+    assert new.any(axis=0).all()

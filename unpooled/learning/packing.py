@@ -13,8 +13,6 @@ from unpooled.errors import DataError
 from unpooled.jit import kernel
 from unpooled.specs.trees import BoostedTrees
 
-_TREES_A_DITHER = 16  # Under one dither, few coarsely rounded words change from tree to tree.
-
 
 class Scale(NamedTuple):
     """What one unit of each half stands for. Powers of two, which keep whole weights exact."""
@@ -38,15 +36,18 @@ def unpack(words: Words, scale: Scale) -> tuple[Floats, Floats]:
     return (words.view(np.int64) >> 32) * scale.gradient, (words & 0xFFFFFFFF) * scale.hessian
 
 
-def draws(keys: Words, spec: BoostedTrees, tree: int) -> tuple[Flags | bool, Words]:
-    """Which rows a tree samples, and the dither that rounds their gradients."""
+def draws(keys: Words, spec: BoostedTrees, tree: int, held: int = 0) -> tuple[Flags | bool, Words]:
+    """Which rows a tree samples, and the dither that rounds their gradients.
 
-    def drawn(*purpose: int) -> Words:
+    A row keeps its dither for 2^held trees. The rows take turns at drawing a new one.
+    """
+
+    def drawn(keys: Words, *purpose: int) -> Words:
         (salt,) = np.random.SeedSequence([spec.seed, *purpose]).generate_state(1, np.uint64)
         return draw(keys, salt)
 
-    sampled = spec.subsample == 1 or drawn(tree, 1) < spec.subsample * 2.0**64
-    return sampled, drawn(tree // _TREES_A_DITHER, 2)
+    sampled = spec.subsample == 1 or drawn(keys, tree, 1) < spec.subsample * 2.0**64
+    return sampled, drawn(_by_turn(keys, tree, held), 2)
 
 
 @kernel
@@ -59,6 +60,15 @@ def pack(gradients: Floats, hessians: Floats, scale: Scale, dither: Words) -> Wo
         low = math.floor(hessians[row] / scale.hessian + (bits >> 20 & 0xFFFFF) / 2**20)
         words[row] = (high << 32) + low
     return words
+
+
+@kernel
+def _by_turn(keys: Words, tree: int, held: int) -> Words:
+    turned = np.empty(len(keys), np.uint64)
+    for row in range(len(keys)):
+        turn = tree + (np.int64(keys[row]) & (1 << held) - 1) >> held
+        turned[row] = keys[row] + np.uint64(turn << 32)
+    return turned
 
 
 @kernel

@@ -4,9 +4,10 @@ exactly what the rows would give together.
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from unpooled.arrays import Flags, Floats, Ints, Octets, Words
 from unpooled.jit import kernel
@@ -24,6 +25,7 @@ _FINER = 2**30  # than a packed gradient, a node's own sums are
 _LOG_BITS = 20
 _AHEAD = 128  # rows that are fetched from memory before their turn
 _UNITS_A_ROW = 4
+_NEW_DITHERS, _MOST_HELD = 4096, 4
 _SIDES = np.array([1, 2])
 
 
@@ -33,6 +35,7 @@ class Units(NamedTuple):
     fine: Scale  # the finest at which a packed word holds all rows
     square: float  # for squared gradients
     scale: Scale  # of the packed words
+    held: Annotated[int, Field(ge=0, le=_MOST_HELD)] = 0  # as in `draws`
 
     @classmethod
     def fitting(cls, magnitudes: Floats, rows: int) -> "Units":
@@ -47,6 +50,9 @@ class Units(NamedTuple):
 
         Rounding then adds a few percent to the variance that sampling gives a sum. As few rows
         come to hold most of the gradient, the units go back to the finest.
+
+        While a row keeps its dither, its word seldom changes. The driver sees how two roots differ,
+        so many rows must draw a new one for each tree.
         """
         gradient, hessian = self.fine
         uneven = rows * (self.square / gradient / gradient) / 2  # about mean(g²) / mean(|g|)²
@@ -54,7 +60,8 @@ class Units(NamedTuple):
         if gradients:
             gradient *= 2 ** (31 - int(min(max(2 * wanted, 2**19), 2**30)).bit_length())
         hessian *= 2 ** (32 - int(min(max(wanted, 2**16), 2**31)).bit_length())
-        return self._replace(scale=Scale(gradient, hessian))
+        held = min(_MOST_HELD, (rows // (2 * _NEW_DITHERS)).bit_length())
+        return self._replace(scale=Scale(gradient, hessian), held=held)
 
     @property
     def ratio(self) -> float:
@@ -156,7 +163,7 @@ class Shard(Scored):
 
     def start_tree(self, number: int, units: Units) -> tuple[Words, Words]:
         """The root's sums and its histogram."""
-        sampled, dither = draws(self._keys, self._spec, number)
+        sampled, dither = draws(self._keys, self._spec, number, units.held)
         pair = self._round[number % len(self._round)]
         if sampled is not True:
             pair = pair * np.where(self._common, self._spec.subsample, sampled)
