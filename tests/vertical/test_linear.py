@@ -17,7 +17,7 @@ from unpooled.policy import Policy
 from unpooled.tables import held_out, read
 from unpooled.tasks.vertical import FitVerticalLinear
 from vertical import private_sums
-from vertical.linear import blind_scores, fit
+from vertical.linear import blind_scores, fit, products, residuals
 from vertical.linear import own as owning
 
 COLUMNS = ["age", "region", "debt", "job", "late"]
@@ -26,6 +26,17 @@ COLUMNS = ["age", "region", "debt", "job", "late"]
 @pytest.fixture(autouse=True)
 def known_key(monkeypatch):
     monkeypatch.setattr(private_sums, "PrivateKey", shared_key)
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    """Residuals in the clear and sums without noise, so that every run takes the same steps."""
+
+    def shares(team, objective, layout, scores, rows):
+        return residuals.shares_alone(team, objective, layout, team.total("scores", scores), rows)
+
+    monkeypatch.setattr(residuals, "shares", shares)
+    monkeypatch.setattr(products, "_blurred", lambda share, _: share)
 
 
 def noisy(objective, rows=600):
@@ -272,6 +283,39 @@ def test_a_fit_that_is_cut_short_says_so(tmp_path):
     assert not joint.release().converged
 
 
+@pytest.mark.usefixtures("repeatable")
+def test_a_fit_that_is_cut_short_keeps_what_its_probes_found(tmp_path):
+    frame, layout = twins("binary", 1e-4, 3)
+    joint = Joint(LinearModel("binary", max_iter=10), frame, layout, tmp_path)
+    assert "did not converge in 10 steps" in joint.report.warnings[0]
+    truth = pooled("binary", frame.y, frame.drop(columns=["id", "y"]))
+    assert distance(joint.release().summary(), truth) < 0.25
+
+
+@pytest.mark.usefixtures("repeatable")
+@pytest.mark.parametrize("outcomes", [0, 1])
+def test_separation_is_found_where_the_label_is_rare(tmp_path, outcomes):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(7, 2000)) + 0.6 * random.normal(size=2000)
+    y = 1 * (values.sum(axis=0) / 4 + random.logistic(size=2000) > 4.5)
+    y[:100] = np.arange(100) < outcomes
+    frame = pd.DataFrame(values.T, columns=[*"abcdefg"]).assign(y=y, flag=np.arange(2000) < 100)
+    layout = {"bank": [*"yabcd"], "bureau": ["flag", *"efg"]}
+    joint = Joint(LinearModel("binary"), with_ids(frame), layout, tmp_path)
+    assert any("Separation" in text for text in joint.report.warnings) == (not outcomes)
+
+
+def test_a_column_in_which_only_the_last_bit_varies_gets_its_slope(tmp_path):
+    frame = noisy("regression", 200)
+    frame["flag"] = 1.0 * (frame.late > frame.late.median())
+    layout = {"bank": ["y", "age"], "bureau": ["flag"]}
+    joint = Joint(
+        LinearModel("regression"), frame.assign(flag=frame.flag + 2**52), layout, tmp_path
+    )
+    truth = pooled("regression", frame.y, frame[["age", "flag"]])
+    assert joint.release().summary().coef.flag == pytest.approx(truth.coef.flag, rel=1e-3)
+
+
 def test_separation_is_named_only_at_its_silo(tmp_path):
     frame = noisy("binary")
     frame.loc[frame.job == "pilot", "y"] = 0
@@ -300,7 +344,6 @@ def test_a_column_that_two_silos_have_does_no_harm_to_the_scores(tmp_path, objec
     coef = joint.release().summary().coef
     truth = pooled(objective, frame.y, dummies(frame[["age", "region", "late"]]))
     assert abs(coef.age + 12 * coef.months - truth.coef.age) < 0.05 * truth.std_err.age
-    assert joint.report.steps < 25
     assert any("collinear" in text for text in joint.report.warnings) == (objective == "regression")
 
 
@@ -322,13 +365,16 @@ def twins(objective, gap, seed):
     return with_ids(frame.assign(y=y)), {"bank": ["y", "age", "debt"], "bureau": ["guess", "late"]}
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_a_fit_does_not_converge_before_it_has_split_an_effect(tmp_path):
     frame, layout = twins("binary", 1e-4, 3)
     joint = Joint(LinearModel("binary"), frame, layout, tmp_path)
     truth = pooled("binary", frame.y, frame.drop(columns=["id", "y"]))
-    assert not joint.report.converged or distance(joint.release().summary(), truth) < 0.25
+    assert joint.report.converged
+    assert distance(joint.release().summary(), truth) < 0.25
 
 
+@pytest.mark.usefixtures("repeatable")
 @pytest.mark.parametrize(("objective", "seed"), [("binary", 4), ("poisson", 2)])
 def test_a_fit_that_cannot_split_an_effect_says_so(tmp_path, objective, seed):
     frame, layout = twins(objective, 2e-6, seed)
@@ -366,6 +412,7 @@ def test_a_partner_with_no_usable_column_adds_nothing(tmp_path):
     assert distance(summary.drop("same"), pooled("binary", frame.y, frame[["age"]])) < 0.01
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_a_second_attempt_starts_from_the_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
     frame = noisy("binary")

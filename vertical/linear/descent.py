@@ -67,7 +67,7 @@ def descend(
     `for_probes` gives the silo's `stiffening` at a point.
     """
     points = gradients = np.empty((0, len(start)))
-    point, planner = start, _Planner(tolerance)
+    point, planner = start, _Planner(tolerance, max_steps)
     stiffness, pull = np.zeros((len(start),) * 2), 0 * start  # added to the loss for the probes
     for steps in range(1, max_steps + 1):
         points = np.vstack([points, point])[-_MEMORY:]
@@ -123,8 +123,8 @@ class _Estimate(NamedTuple):
 class _Planner:
     """The label holder's side. A vector is its weights on the remembered evaluations."""
 
-    def __init__(self, tolerance: float) -> None:
-        self._tolerance, self._base, self._count = tolerance, 0, 0
+    def __init__(self, tolerance: float, max_steps: int) -> None:
+        self._tolerance, self._max_steps, self._base, self._count = tolerance, max_steps, 0, 0
         self._pairs: list[tuple[int, int]] = []  # from which evaluation to which
         self._least = np.inf  # of the expected decreases
         self._share = 1.0  # of the full step that is taken
@@ -190,6 +190,7 @@ class _Planner:
             for each in found[:-_PATIENCE]
             if each.decrease < tolerance and last.gained - each.gained < astray
         ]
+        cut_short = False
         if flatness > _FLAT:
             end = min(found, key=lambda each: each.slope)
         elif last.decrease <= _FINE**2 * tolerance or len(found) > _MOST_PROBES:
@@ -197,6 +198,8 @@ class _Planner:
         elif confirmed:
             end = confirmed[0]
             del self._pairs[-_PATIENCE:]  # they went where the loss is not quadratic
+        elif self._count == self._max_steps:  # the base is worse than what the probes have found
+            end, cut_short = last, True
         else:
             length = _PROBE * math.sqrt(tolerance / last.decrease)
             return Step(base=base, weights=length * onward, first_probe=len(found) == 1)
@@ -204,10 +207,10 @@ class _Planner:
         weights = onward * (end is last)
         weights[0, base : base + len(end.here)] += end.here
         weights[0, base] -= 1
-        settled = bool(end.gained < astray and end.decrease < tolerance)
+        settled = bool(end.gained < astray and end.decrease < tolerance and not cut_short)
         # The first estimates of a flat loss are rough, so a stop needs a margin.
         self.flat = bool(flatness > (_FLAT / 3 if settled else _FLAT))
-        return Step(base=base, weights=weights, settled=settled, hopeless=self.flat)
+        return Step(base=base, weights=weights, settled=settled, hopeless=self.flat or cut_short)
 
 
 def _conjugate(changes: list[Floats], points: Floats) -> list[tuple[Floats, float]]:

@@ -29,6 +29,7 @@ class Design(NamedTuple):
     unwhitening: Floats  # (terms, columns): from the columns' coefficients to the terms'
     centre: Floats  # by term
     stretch: Floats  # by column: its squared length among standardised terms, which a ridge weighs
+    indicator: Flags  # by term: it is 0 or 1
 
 
 def whiten(
@@ -145,7 +146,10 @@ def _whiten(terms: Terms, filled: Floats, used: Flags, ridge: bool) -> Design:
     whitening, stretch = _whitening(gram / np.outer(scale, scale))
     unwhitening = whitening / scale[:, None]
     columns = unwhitening.T @ (centred if kept.all() else centred[kept])
-    return Design(terms.where(kept), left_out, False, columns, unwhitening, centre[kept], stretch)
+    indicator = ((filled == 0) | (filled == 1)).all(axis=1)[kept]
+    return Design(
+        terms.where(kept), left_out, False, columns, unwhitening, centre[kept], stretch, indicator
+    )
 
 
 def _whitening(gram: Floats) -> tuple[Floats, Floats]:

@@ -31,6 +31,7 @@ _SETTLED = 0.005  # the length of the last step, in standard errors
 _NOISE = 2e-7  # what rounding adds to that length's square, for each column
 _ANCHOR = 2e-4  # a ridge that keeps separated terms finite, in standard errors a unit of score
 _SEPARATED = 300  # times a coefficient's variance at the start
+_EMPTY = 40  # an indicator's variance, which is about 1 if just one of its rows has the outcome
 _NULL = 1e-5  # a variance that the cross products' rounding and noise cannot tell from none
 _RARE = 0.04  # the labels' variance under which narrow entries round too coarsely
 _CHECKPOINT, _CHECKPOINT_SECONDS = "linear", 5
@@ -247,7 +248,9 @@ def _separated(
     spread = np.linalg.inv(_own_curvature(family, design, rows, penalty, point))[1:, 1:]
     now = (design.unwhitening @ spread * design.unwhitening).sum(axis=1)
     first = np.square(design.unwhitening).sum(axis=1) / (design.columns.shape[1] * family.variance)
-    return np.asarray((now > _SEPARATED * first) & (family.objective != "regression"))
+    # A level with few outcomes to expect has little to lose, so the fit stops early on its way out.
+    empty = design.indicator & (now > _EMPTY * np.maximum(first, family.unit))
+    return np.asarray(((now > _SEPARATED * first) | empty) & (family.objective != "regression"))
 
 
 def _clipped(objective: Objective, scores: Floats) -> bool:
