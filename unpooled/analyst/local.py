@@ -159,11 +159,12 @@ def _configure(
 def running(home: Path, silos: list[str], connection: Connection) -> Iterator[None]:
     """Start the real programs, and wait until every silo has reached the coordinator."""
     processes: dict[str, subprocess.Popen[bytes]] = {}
+    logged = _logged(home)
     try:
         for name in (COORDINATOR, *silos):
             processes[name] = _start("coordinator" if name == COORDINATOR else "silo", home / name)
         with progress.counting() as show:
-            for up in _arrivals(home, processes, connection):
+            for up in _arrivals(home, processes, connection, logged):
                 show("starting", up, len(processes))
         yield
     finally:
@@ -175,7 +176,7 @@ def running(home: Path, silos: list[str], connection: Connection) -> Iterator[No
 
 
 def _arrivals(
-    home: Path, processes: dict[str, subprocess.Popen[bytes]], connection: Connection
+    home: Path, processes: dict[str, subprocess.Popen[bytes]], connection: Connection, logged: int
 ) -> Iterator[int]:
     """How many parties are up, again and again until all are."""
     deadline, waiting = time.monotonic() + _START_SECONDS, set(processes)
@@ -186,9 +187,17 @@ def _arrivals(
             if process.poll() is not None or (name in waiting and time.monotonic() > deadline):
                 lines = (home / name / "log.txt").read_text(errors="replace").splitlines()
                 raise StoppedError(f"{name} did not start. Its log ends: {''.join(lines[-1:])}")
+        if _logged(home) == logged:  # It is not listening, and gRPC backs off after a failed call.
+            continue
         with suppress(StoppedError):
             members = connection.call("ListMembers", Empty()).members
             waiting = set(processes) - {COORDINATOR, *(m.name for m in members if m.connected)}
+
+
+def _logged(home: Path) -> int:
+    """The bytes in the coordinator's log."""
+    log = home / COORDINATOR / "log.txt"
+    return log.stat().st_size if log.exists() else 0
 
 
 def _start(program: str, folder: Path) -> subprocess.Popen[bytes]:
