@@ -4,7 +4,7 @@ usage: sweep.py WORK_DIR [--shapes 1000x20 adult ...] [--only open-trees ...] [-
                 [--real DATA_DIR] [--limit SECONDS] [--slow-links]
 
 A shape is ROWSxCOLUMNS of workload.py's table, or a public table in DATA_DIR. 1,000,000 rows of
-1,000 columns take 8 GB a copy, so the default shapes stop short of that. One federation runs all
+1,000 columns need about 20 GB, so the default shapes stop short of that. One federation runs all
 of a shape's features: only `read` parses the files, and the command line connects to it. CPU
 seconds are those of all processes, and the peak is the largest server's, or what the analyst's
 Python grew by. The ratios are the estimate over what was measured.
